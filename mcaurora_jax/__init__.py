@@ -1,0 +1,1 @@
+"""Quality-diversity search with learned descriptors."""

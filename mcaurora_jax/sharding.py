@@ -1,0 +1,33 @@
+"""Spreading the rows of a batch over devices."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import AbstractMesh, Mesh, PartitionSpec
+
+Result = TypeVar("Result")
+
+
+def current_mesh() -> Mesh | AbstractMesh:
+    """The mesh that the caller set with `jax.set_mesh`, or else one over every local device."""
+    ambient = jax.sharding.get_abstract_mesh()
+    return Mesh(np.array(jax.local_devices()), ("batch",)) if ambient.empty else ambient
+
+
+def over_devices(function: Callable[..., Result], *batches: Any) -> Result:
+    """Give each device of the current mesh an equal share of the rows, and join the results.
+
+    Every array in `batches` and in the result has one row for each item, and rows are independent.
+    """
+    mesh = current_mesh()
+    if mesh.size == 1 or jax.sharding.get_abstract_mesh().manual_axes:
+        return function(*batches)
+    rows = len(jax.tree.leaves(batches)[0])
+    if spare := -rows % mesh.size:
+        batches = jax.tree.map(lambda batch: batch[jnp.arange(rows + spare) % rows], batches)
+    by_row = PartitionSpec(mesh.axis_names)
+    sharded = jax.shard_map(function, mesh=mesh, in_specs=by_row, out_specs=by_row, check_vma=False)
+    return jax.tree.map(lambda result: result[:rows], sharded(*batches))
