@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import AbstractMesh, Mesh, PartitionSpec
+from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
 Result = TypeVar("Result")
 
@@ -31,3 +31,21 @@ def over_devices(function: Callable[..., Result], *batches: Any) -> Result:
     by_row = PartitionSpec(mesh.axis_names)
     sharded = jax.shard_map(function, mesh=mesh, in_specs=by_row, out_specs=by_row, check_vma=False)
     return jax.tree.map(lambda result: result[:rows], sharded(*batches))
+
+
+def _laid_out(arrays: Result, split_rows: bool) -> Result:
+    mesh = current_mesh()
+    if mesh.size == 1:
+        return arrays
+    layout = PartitionSpec(mesh.axis_names) if split_rows else PartitionSpec()
+    return jax.lax.with_sharding_constraint(arrays, NamedSharding(mesh, layout))
+
+
+def split_by_row(arrays: Result) -> Result:
+    """Keep only an equal share of the rows of each array on each device of the current mesh."""
+    return _laid_out(arrays, split_rows=True)
+
+
+def replicated(arrays: Result) -> Result:
+    """Keep all of each array on every device of the current mesh."""
+    return _laid_out(arrays, split_rows=False)
