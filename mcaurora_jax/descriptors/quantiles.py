@@ -1,0 +1,58 @@
+"""A differentiable transform of each axis to the uniform distribution on [0, 1]."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from mcaurora_jax.descriptors.scaling import fraction_of_range
+
+
+class Quantiles(NamedTuple):
+    """The knots of a piecewise linear distribution function for each axis."""
+
+    levels: Array
+    """[Q], rising from 0 to 1."""
+    values: Array
+    """[Q, ...], the value of each axis at each level."""
+
+
+def fit_quantiles(samples: Array, count: Array | int | None = None, size: int = 1000) -> Quantiles:
+    """Return `size` evenly spaced quantiles of the first `count` rows of `samples [rows, ...]`.
+
+    With fewer rows than that, every row is a quantile and the last one repeats.
+    """
+    count = len(samples) if count is None else count
+    flat = samples.reshape(len(samples), -1)
+    ordered = jnp.sort(jnp.where(jnp.arange(len(flat))[:, None] < count, flat, jnp.inf), axis=0)
+    intervals = jnp.clip(count - 1, 1, size - 1)
+    knots = jnp.minimum(jnp.arange(size), intervals)
+    # Whole numbers keep a knot that falls on a sample exactly there, and so keep ties tied.
+    stride, spare = jnp.divmod(count - 1, intervals)
+    carried, remainder = jnp.divmod(knots * spare, intervals)
+    row = knots * stride + carried
+    below, above = ordered[row], ordered[jnp.minimum(row + 1, count - 1)]
+    values = below + (remainder / intervals)[:, None] * (above - below)
+    return Quantiles(knots / intervals, values.reshape(size, *samples.shape[1:]))
+
+
+def quantile_transform(quantiles: Quantiles, values: Array) -> Array:
+    """Return the level in [0, 1] of each of `values [N, ...]`, by linear interpolation.
+
+    This is scikit-learn's `QuantileTransformer` with uniform output, except that tied values map to the
+    middle of their levels even when they are the lowest or the highest. NaN stays NaN.
+    """
+    levels = quantiles.levels
+
+    def transform_axis(knots: Array, column: Array) -> Array:
+        first = jnp.searchsorted(knots, column, side="left")
+        beyond = jnp.searchsorted(knots, column, side="right")
+        upper = jnp.clip(first, 1, len(knots) - 1)
+        fraction = fraction_of_range(column, knots[upper - 1], knots[upper])
+        level = levels[upper - 1] + fraction * (levels[upper] - levels[upper - 1])
+        level = jnp.where(beyond - first > 1, (levels[first] + levels[beyond - 1]) / 2, level)
+        return jnp.where(column < knots[0], 0, jnp.where(column > knots[-1], 1, jnp.minimum(level, 1)))
+
+    knots = quantiles.values.reshape(len(levels), -1)
+    return jax.vmap(transform_axis, 1, 1)(knots, values.reshape(len(values), -1)).reshape(values.shape)
