@@ -1,0 +1,188 @@
+"""Time a generation of selection, variation and insertion beside QDax and pyribs.
+
+    pip install ribs && pip install --no-deps qdax
+    python benchmarks/search.py
+
+All three run MAP-Elites on one 50x50 grid, in float32, on a task that costs next to nothing: uniform
+selection, then polynomial mutation of a tenth of the genes with eta = 20. pyribs has no polynomial mutation,
+so it gets one here, in NumPy, that also visits only the genes that change. The peers' iso+line operator is
+timed too, as what their users would more often run. Compilation is not timed. The JAX libraries run inside
+one `scan` with their state donated, and compute no metrics.
+"""
+
+import argparse
+import time
+from dataclasses import dataclass
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from qdax.core.containers.mapelites_repertoire import compute_euclidean_centroids
+from qdax.core.emitters.mutation_operators import isoline_variation, polynomial_mutation
+from qdax.core.emitters.standard_emitters import MixingEmitter
+from qdax.core.map_elites import MAPElites
+from ribs.archives import GridArchive
+from ribs.emitters import EmitterBase, IsoLineEmitter
+from ribs.schedulers import Scheduler
+from rich.console import Console
+from rich.table import Table
+
+import mcaurora_jax as mc
+
+GRID = (50, 50)
+INITIAL = 10_000
+PROBABILITY, ETA = 0.1, 20.0
+ISO_SIGMA, LINE_SIGMA = 0.01, 0.1
+
+
+def score(genomes):
+    """Fitness and descriptors, for NumPy and JAX arrays alike."""
+    return -(genomes[:, :8] ** 2).sum(axis=1), genomes[:, :2]
+
+
+@dataclass(frozen=True)
+class Sphere:
+    genome_size: int
+    genome_bounds = (-1.0, 1.0)
+    fitness_range = (-8.0, 0.0)
+    episodes = 1
+    feature_names = ("x", "y")
+    feature_ranges = ((-1.0, 1.0),) * 2
+    feature_grids = ((0, 1),)
+
+    def evaluate(self, key, genomes):
+        fitness, features = score(genomes)
+        return mc.Evaluation(fitness, features[:, :, None], features, jnp.zeros(len(genomes), int))
+
+
+def scanned(step, state, generations):
+    """A function that advances `state` by `generations`, with new keys each time."""
+
+    @partial(jax.jit, donate_argnums=0)
+    def advance(state, key):
+        key, *_ = keys = jax.random.split(key, 1 + generations)
+        return jax.lax.scan(lambda state, key: (step(state, key), None), state, keys[1:])[0], key
+
+    carry = state, jax.random.key(1)
+
+    def run():
+        nonlocal carry
+        carry = jax.block_until_ready(advance(*carry))
+
+    return run
+
+
+def ours(genes, batch, generations, depot_size=30_000):
+    algo = mc.MCAurora(
+        Sphere(genes),
+        mc.Grids([GRID]),
+        mc.HandFeatures(),
+        mc.GeneticEmitter("uniform", mc.PolynomialMutation(PROBABILITY, ETA), random_share=0),
+        batch_size=batch,
+        initial_population=INITIAL,
+        depot_size=depot_size,
+    )
+    return scanned(lambda *args: algo.step(*args)[0], jax.jit(algo.init)(jax.random.key(0)), generations)
+
+
+def qdax(genes, batch, generations, iso_line=False):
+    bounds = {"minval": -1.0, "maxval": 1.0}
+    emitter = MixingEmitter(
+        mutation_fn=partial(
+            polynomial_mutation, proportion_to_mutate=max(PROBABILITY, 1 / genes), eta=ETA, **bounds
+        ),
+        variation_fn=partial(isoline_variation, iso_sigma=ISO_SIGMA, line_sigma=LINE_SIGMA, **bounds),
+        variation_percentage=float(iso_line),
+        batch_size=batch,
+    )
+    algo = MAPElites(lambda genomes, key: (*score(genomes), {}), emitter, lambda repertoire: {})
+    genomes = jax.random.uniform(jax.random.key(0), (INITIAL, genes), **bounds)
+    state = algo.init(genomes, compute_euclidean_centroids(GRID, **bounds), jax.random.key(2))[:2]
+    return scanned(lambda state, key: algo.update(*state, key)[:2], state, generations)
+
+
+class PolynomialEmitter(EmitterBase):
+    def __init__(self, archive, batch):
+        super().__init__(
+            archive, solution_dim=archive.solution_dim, bounds=None, lower_bounds=None, upper_bounds=None
+        )
+        self.batch, self.random = batch, np.random.default_rng(0)
+
+    def ask(self):
+        children = self.archive.sample_elites(self.batch)["solution"]
+        genes = children.reshape(-1)
+        gaps = self.random.standard_exponential(int(1.05 * PROBABILITY * genes.size) + 50, np.float32)
+        chosen = np.cumsum((gaps / np.float32(-np.log1p(-PROBABILITY))).astype(np.int64) + 1) - 1
+        chosen = chosen[: np.searchsorted(chosen, genes.size)]
+        values, draws = genes[chosen], 2 * self.random.random(len(chosen), np.float32) - 1
+        direction, u = np.sign(draws), np.abs(draws)
+        share = 1 - (u + (1 - u) * ((1 + direction * values) / 2) ** (ETA + 1)) ** (1 / (ETA + 1))
+        genes[chosen] = np.clip(values + 2 * direction * share, -1, 1)
+        return children
+
+
+def pyribs(genes, batch, generations, iso_line=False):
+    archive = GridArchive(solution_dim=genes, dims=GRID, ranges=[(-1, 1)] * 2, dtype=np.float32, seed=0)
+    genomes = np.random.default_rng(0).uniform(-1, 1, (INITIAL, genes)).astype(np.float32)
+    archive.add(genomes, *score(genomes))
+    line = {
+        "iso_sigma": ISO_SIGMA,
+        "line_sigma": LINE_SIGMA,
+        "bounds": [(-1, 1)] * genes,
+        "x0": np.zeros(genes),
+    }
+    emitter = (
+        IsoLineEmitter(archive, batch_size=batch, **line) if iso_line else PolynomialEmitter(archive, batch)
+    )
+    scheduler = Scheduler(archive, [emitter])
+
+    def run():
+        for _ in range(generations):
+            scheduler.tell(*score(scheduler.ask()))
+
+    return run
+
+
+def milliseconds(contenders, genes, batch, clock, repeats=3):
+    """The best time for a generation of each. They take turns, so that a busy spell slows them alike."""
+    generations = max(5, min(100, 10_000_000 // (batch * (genes + 500))))
+    runs = [contender(genes, batch, generations) for contender in contenders]
+    seconds = np.zeros((1 + repeats, len(runs)))
+    for repeat, index in np.ndindex(seconds.shape):
+        start = clock()
+        runs[index]()
+        seconds[repeat, index] = clock() - start
+    return 1000 * seconds[1:].min(axis=0) / generations
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--cpu-time", action="store_true", help="count processor time, for a busy machine")
+    clock = time.process_time if parser.parse_args().cpu_time else time.perf_counter
+    console = Console(width=110)
+
+    table = Table("Genes", "Batch", "Ours", "QDax", "pyribs", "Speed-up", "QDax iso+line", "pyribs iso+line")
+    table.title = f"Milliseconds a generation, on {jax.device_count()} × {jax.devices()[0].device_kind}"
+    table.caption = "The speed-up is over the faster of QDax and pyribs with the same operator."
+    contenders = ours, qdax, pyribs, partial(qdax, iso_line=True), partial(pyribs, iso_line=True)
+    for genes, batch in [(8, 100), (8, 10_000), (2804, 100), (2804, 10_000)]:
+        times = milliseconds(contenders, genes, batch, clock)
+        cells = [f"{value:.3f}" for value in times]
+        table.add_row(str(genes), str(batch), *cells[:3], f"{min(times[1:3]) / times[0]:.1f}×", *cells[3:])
+    console.print(table)
+
+    capacities = 10_000, 100_000, 1_000_000
+    table = Table(
+        "Depot rows", "Ours", title="Milliseconds a generation, at 8 genes and a batch of 100", width=60
+    )
+    times = milliseconds([partial(ours, depot_size=rows) for rows in capacities], 8, 100, clock)
+    for rows, value in zip(capacities, times, strict=True):
+        table.add_row(f"{rows:,}", f"{value:.3f}")
+    console.print(table)
+
+
+if __name__ == "__main__":
+    main()

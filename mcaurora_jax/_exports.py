@@ -1,0 +1,30 @@
+"""The public names of the package."""
+
+from mcaurora_jax import metrics, tasks
+from mcaurora_jax.algorithm import Info, MCAurora, State
+from mcaurora_jax.containers import Grids
+from mcaurora_jax.descriptors import Autoencoders, HandFeatures
+from mcaurora_jax.emitters import GeneticEmitter, Offspring, PolynomialMutation
+from mcaurora_jax.experiment.assembly import preset
+from mcaurora_jax.metrics import Statistics, measure
+from mcaurora_jax.types import DescriptorModel, Evaluation, Task
+
+__all__ = [
+    "Autoencoders",
+    "DescriptorModel",
+    "Evaluation",
+    "GeneticEmitter",
+    "Grids",
+    "HandFeatures",
+    "Info",
+    "MCAurora",
+    "Offspring",
+    "PolynomialMutation",
+    "State",
+    "Statistics",
+    "Task",
+    "measure",
+    "metrics",
+    "preset",
+    "tasks",
+]

@@ -1,0 +1,202 @@
+"""MC-AURORA (Cazenille, 2021): quality-diversity search in several containers with learned descriptors."""
+
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from mcaurora_jax.containers.depot import Depot, Solutions
+from mcaurora_jax.containers.elites import Elites
+from mcaurora_jax.containers.grids import Grids
+from mcaurora_jax.descriptors import Autoencoders
+from mcaurora_jax.emitters import GeneticEmitter, Offspring
+from mcaurora_jax.sharding import over_devices, replicated
+from mcaurora_jax.types import DescriptorModel, Evaluation, Losses, Task
+
+
+class State(NamedTuple):
+    """All that changes during a search."""
+
+    elites: Elites
+    depot: Depot
+    model: Any
+    """What the descriptor model has learned."""
+    emitter: Any
+    """What the emitter remembers."""
+    evaluations: Array
+    """The evaluations told so far, with the initial population."""
+    first_fit: Array
+    """The depot's additions when the model was first fitted, or 0 before that."""
+
+
+class Info(NamedTuple):
+    """What happened in one generation."""
+
+    accepted: Array
+    """The number of solutions that entered the depot."""
+    invalid: Array
+    """The number of evaluations left out because they held a NaN or an infinity."""
+    steps: Array
+    """The simulator steps that the batch lived."""
+    retrained: Array
+    """Whether the model was fitted and the containers refilled."""
+    losses: Losses
+    """The losses of that fit, or NaN."""
+
+
+@dataclass(frozen=True)
+class MCAurora:
+    """The settings of a search. Its methods are pure, and go into your own `jax.jit` and `jax.lax.scan`.
+
+    >>> algo = MCAurora(task, Grids([(25, 25)] * 4), Autoencoders())
+    >>> state = jax.jit(algo.init)(jax.random.key(0))
+    >>> state, info = jax.lax.scan(algo.step, state, jax.random.split(jax.random.key(1), 100))
+
+    The work is spread over the mesh of `jax.set_mesh`, or else over every local device.
+    """
+
+    task: Task
+    containers: Grids = field(default_factory=Grids)
+    descriptors: DescriptorModel = field(default_factory=Autoencoders)
+    emitter: GeneticEmitter = field(default_factory=GeneticEmitter)
+    shared: bool = False
+    """Whether a child is offered to every container, or only to the one whose turn it was."""
+    batch_size: int = 1000
+    """The evaluations of one generation."""
+    initial_population: int = 10_000
+    """The random genomes that the search starts from, rounded up to whole batches."""
+    depot_size: int = 30_000
+    """The most solutions that are stored at once."""
+
+    def __post_init__(self) -> None:
+        for name in ("batch_size", "initial_population", "depot_size"):
+            if not isinstance(value := getattr(self, name), int) or value < 1:
+                raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}")
+        needed = max(self.initial_batches * self.batch_size, self.containers.size + self.batch_size)
+        if self.depot_size < needed:
+            raise ValueError(
+                f"depot_size must be at least {needed}, not {self.depot_size}: the depot has to hold the "
+                f"initial population, and an elite for each of {self.containers.size} cells beside one batch"
+            )
+        self.descriptors.check(self.task, self.containers.dimensions)
+
+    @property
+    def initial_batches(self) -> int:
+        """The steps that lead from `empty` to the end of the initial population."""
+        return -(-self.initial_population // self.batch_size)
+
+    def init(self, key: Array) -> State:
+        """Evaluate the initial population, fit the descriptors to it and fill the containers."""
+        model_key, population_key = jax.random.split(key)
+        keys = jax.random.split(population_key, self.initial_batches)
+        return jax.lax.scan(self.step, self.empty(model_key), keys)[0]
+
+    def empty(self, key: Array) -> State:
+        """Return the state before any evaluation. Its first `initial_batches` steps do the rest of `init`."""
+        genomes = jax.ShapeDtypeStruct((self.batch_size, self.task.genome_size), jnp.float32)
+        example = jax.eval_shape(self.task.evaluate, key, genomes)
+        model = self.descriptors.init(key, self.task, self.containers.dimensions, example)
+        return _laid_out(
+            State(
+                elites=Elites.empty(self.containers),
+                depot=Depot.empty(self.depot_size, self.task.genome_size, example),
+                model=model,
+                emitter=self.emitter.init(self.depot_size),
+                evaluations=jnp.int32(0),
+                first_fit=jnp.int32(0),
+            )
+        )
+
+    def step(self, state: State, key: Array) -> tuple[State, Info]:
+        """Run one generation: ask, evaluate, tell. Donate `state` to update the depot in place."""
+        ask_key, task_key, tell_key = jax.random.split(key, 3)
+        offspring = self.ask(state, ask_key)
+        return self.tell(state, tell_key, offspring, self.task.evaluate(task_key, offspring.genomes))
+
+    def ask(self, state: State, key: Array) -> Offspring:
+        """Return a batch to evaluate. The containers take turns, one child each, across batches too."""
+        turns = (state.evaluations + jnp.arange(self.batch_size, dtype=jnp.int32)) % len(self.containers)
+        genomes = state.depot.solutions.genomes
+        return self.emitter.ask(state.emitter, key, self.task, self.containers, state.elites, genomes, turns)
+
+    def tell(
+        self, state: State, key: Array, offspring: Offspring, evaluation: Evaluation
+    ) -> tuple[State, Info]:
+        """Insert the `evaluation` of what `ask` returned for this `state`, and retrain if that is due."""
+        batch = _as_solutions(state.depot, offspring, evaluation)
+        descriptors = self._describe(state.model, batch)
+        fitness = replicated(batch.fitness)
+        fitted = state.first_fit > 0
+        valid = _finite(fitness) & _finite(batch.observations) & _finite(batch.features)
+        valid = replicated(valid & (_finite(descriptors) | ~fitted))
+
+        in_turn = offspring.containers[:, None] == jnp.arange(len(self.containers))
+        offered = (valid & fitted)[:, None] & (in_turn | self.shared)
+        winners = state.elites.contest(self.containers.locate(descriptors), fitness, offered)
+        # The whole initial population is kept, as the first training set.
+        accepted = (valid & ~fitted).at[winners].set(True, mode="drop")
+        depot, rows = state.depot.add(batch, accepted, state.elites)
+        elites = state.elites.seat(winners, Elites(rows, fitness, descriptors))
+        evaluations = state.evaluations + len(fitness)
+
+        # The depot is only read in the branches. As a result of theirs, it would be copied.
+        populated = (evaluations >= self.initial_population) & (depot.additions > 0)
+        due = jnp.where(fitted, self._period_ends(state, depot), populated)
+        model, elites, losses = jax.lax.cond(
+            due,
+            lambda: self._retrain(key, state.model, depot),
+            lambda: (state.model, elites, Losses(jnp.float32(jnp.nan), jnp.float32(jnp.nan))),
+        )
+        emitter = self.emitter.tell(state.emitter, offspring, accepted, rows)
+        first_fit = jnp.where(due & ~fitted, depot.additions, state.first_fit)
+        info = Info(accepted.sum(), (~valid).sum(), jnp.sum(evaluation.steps), due, losses)
+        return _laid_out(State(elites, depot, model, emitter, evaluations, first_fit)), replicated(info)
+
+    def _period_ends(self, state: State, depot: Depot) -> Array | bool:
+        """Whether `depot` has completed more periods since the first fit than that of `state`."""
+        period = self.descriptors.retrain_every
+        if period is None:
+            return False
+        return (depot.additions - state.first_fit) // period > (
+            state.depot.additions - state.first_fit
+        ) // period
+
+    def _describe(self, model: Any, solutions: Solutions) -> Array:
+        describe = partial(self.descriptors.describe, model)
+        return replicated(over_devices(describe, solutions.observations, solutions.features)).astype(
+            jnp.float32
+        )
+
+    def _retrain(self, key: Array, model: Any, depot: Depot) -> tuple[Any, Elites, Losses]:
+        """Fit the model, then offer the whole depot to every container, emptied."""
+        model, losses = self.descriptors.fit(key, model, depot.solutions.observations, depot.used_rows)
+        fitness = replicated(depot.solutions.fitness)
+        rows = jnp.arange(len(fitness), dtype=jnp.int32)
+        stored = Elites(rows, fitness, self._describe(model, depot.solutions))
+        empty = Elites.empty(self.containers)
+        winners = empty.contest(
+            self.containers.locate(stored.descriptors), fitness, rows[:, None] < depot.used_rows
+        )
+        return model, empty.seat(winners, stored), losses
+
+
+def _laid_out(state: State) -> State:
+    """Pin what the depot does not lay out itself, so that every step returns the layout that it takes."""
+    return replicated(state._replace(depot=None))._replace(depot=state.depot)  # type: ignore[arg-type]
+
+
+def _finite(batch: Array) -> Array:
+    return jnp.isfinite(batch).all(axis=range(1, batch.ndim))
+
+
+def _as_solutions(depot: Depot, offspring: Offspring, evaluation: Evaluation) -> Solutions:
+    given = offspring.genomes, evaluation.fitness, evaluation.observations, evaluation.features
+    batch = Solutions(*(jnp.asarray(values, jnp.float32) for values in given))
+    for name, values, stored in zip(Solutions._fields, batch, depot.solutions, strict=True):
+        expected = (len(offspring.parents), *stored.shape[1:])
+        if values.shape != expected:
+            raise ValueError(f"{name} must have shape {expected}, not {values.shape}")
+    return batch

@@ -1,0 +1,7 @@
+"""Where solutions are kept: each is a row of the depot, and the cells of the containers refer to rows."""
+
+from mcaurora_jax.containers.depot import Depot
+from mcaurora_jax.containers.elites import Elites
+from mcaurora_jax.containers.grids import Grids
+
+__all__ = ["Depot", "Elites", "Grids"]

@@ -1,0 +1,88 @@
+"""The depot: every stored solution, once, in arrays of fixed size."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from mcaurora_jax.containers.elites import Elites
+from mcaurora_jax.sharding import current_mesh, replicated, split_by_row
+from mcaurora_jax.types import Evaluation
+
+
+class Solutions(NamedTuple):
+    """Evaluated genomes, one a row."""
+
+    genomes: Array
+    """[rows, genome_size]"""
+    fitness: Array
+    """[rows]"""
+    observations: Array
+    """[rows, channels, time]"""
+    features: Array
+    """[rows, F]"""
+
+    def write(self, rows: Array, batch: "Solutions") -> "Solutions":
+        """Store solution n of `batch` in `rows[n]`, unless that is past the end."""
+        pairs = zip(self, replicated(batch), strict=True)
+        return split_by_row(Solutions(*(stored.at[rows].set(new, mode="drop") for stored, new in pairs)))
+
+
+class Depot(NamedTuple):
+    """The elites, past and present, from which descriptors are learned.
+
+    Rows fill from 0 upwards. A full depot recycles its oldest row that no cell refers to.
+    """
+
+    solutions: Solutions
+    """Split by row over the devices, and padded until they have equal shares."""
+    additions: Array
+    """The number of solutions ever added."""
+    queue: Array
+    """[capacity], a ring of the rows from oldest to newest, which starts at `additions % capacity`."""
+    place: Array
+    """[capacity], where each row stands in `queue`."""
+
+    @classmethod
+    def empty(cls, capacity: int, genome_size: int, example: Evaluation) -> "Depot":
+        """Only the shapes of `example` are read."""
+        rows = capacity + -capacity % current_mesh().size
+        shapes = (genome_size,), (), example.observations.shape[1:], example.features.shape[1:]
+        solutions = Solutions(*(jnp.zeros((rows, *shape), jnp.float32) for shape in shapes))
+        queue, place = (jnp.arange(capacity, dtype=jnp.int32) for _ in range(2))
+        return cls(split_by_row(solutions), *replicated((jnp.int32(0), queue, place)))
+
+    @property
+    def used_rows(self) -> Array:
+        """The number of rows in use, which are the first ones."""
+        return jnp.minimum(self.additions, len(self.queue))
+
+    def add(self, batch: Solutions, keep: Array, elites: Elites) -> tuple["Depot", Array]:
+        """Add the solutions of `batch` where `keep [N]`, sparing the rows of `elites`.
+
+        Returns the depot and each solution's row `[N]`, which is past the end for those not kept.
+        """
+        capacity, kept = len(self.queue), keep.sum(dtype=jnp.int32)
+        # This many of the oldest rows include N free ones, so the work does not depend on the capacity.
+        span = len(keep) + len(elites.row)
+        if span > capacity:
+            raise ValueError(
+                f"{capacity} depot rows are too few for {len(elites.row)} cells and a batch of {len(keep)}"
+            )
+        head = self.additions % capacity
+        oldest = self.queue[(head + jnp.arange(span)) % capacity]
+        elite_ages = jnp.where(elites.filled, (self.place[elites.row] - head) % capacity, span)
+        free = jnp.ones(span, bool).at[elite_ages].set(False, mode="drop")
+
+        # Recycled rows move to the front. The head then passes them, which makes them the newest.
+        free_so_far = jnp.cumsum(free, dtype=jnp.int32)
+        recycled_so_far = jnp.minimum(free_so_far, kept)
+        recycled = free & (free_so_far <= kept)
+        ages = jnp.arange(span, dtype=jnp.int32)
+        places = (head + jnp.where(recycled, recycled_so_far - 1, kept + ages - recycled_so_far)) % capacity
+        queue = self.queue.at[places].set(oldest, unique_indices=True)
+        place = self.place.at[oldest].set(places, unique_indices=True)
+
+        rows = jnp.where(keep, queue[(head + jnp.cumsum(keep) - 1) % capacity], len(self.solutions.fitness))
+        bookkeeping = replicated((self.additions + kept, queue, place))
+        return Depot(self.solutions.write(rows, batch), *bookkeeping), rows

@@ -1,0 +1,60 @@
+"""The contents of the cells, and the competition for them."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from mcaurora_jax.containers.grids import Grids
+
+NOBODY = -1
+
+
+class Elites(NamedTuple):
+    """The best solution of every cell of every container, in one table."""
+
+    row: Array
+    """[cells], the solution's row in the depot, or -1 in an empty cell."""
+    fitness: Array
+    """[cells], -inf in an empty cell."""
+    descriptors: Array
+    """[cells, M, max(dimensions)], the solution's descriptor for each container."""
+
+    @classmethod
+    def empty(cls, containers: Grids) -> "Elites":
+        return cls(
+            row=jnp.full(containers.size, NOBODY, jnp.int32),
+            fitness=jnp.full(containers.size, -jnp.inf, jnp.float32),
+            descriptors=jnp.zeros(
+                (containers.size, len(containers), max(containers.dimensions)), jnp.float32
+            ),
+        )
+
+    @property
+    def filled(self) -> Array:
+        """[cells], whether the cell holds a solution."""
+        return self.row != NOBODY
+
+    def contest(self, cells: Array, fitness: Array, offered: Array) -> Array:
+        """Return, for each cell, the candidate that takes it, or N if none does.
+
+        Candidate n has `fitness [N]` and tries for `cells[n, m]` where `offered[n, m]`. It must be strictly
+        fitter than the elite. The fittest wins, and the first of those that tie.
+        """
+        size, count = len(self.row), len(fitness)
+        cells = jnp.where(offered, cells, size)
+        bids = jnp.broadcast_to(fitness[:, None], cells.shape)
+        best = self.fitness.at[cells].max(bids, mode="drop")
+        contested = jnp.where(bids == best[cells], cells, size)
+        candidates = jnp.arange(count, dtype=jnp.int32)[:, None]
+        first = jnp.full(size, count, jnp.int32).at[contested].min(candidates, mode="drop")
+        return jnp.where(best > self.fitness, first, count)
+
+    def seat(self, winners: Array, candidates: "Elites") -> "Elites":
+        """Give the cells to the `winners [cells]` of a contest among N `candidates`."""
+        taken = winners < len(candidates.row)
+        return Elites(
+            row=jnp.where(taken, candidates.row[winners], self.row),
+            fitness=jnp.where(taken, candidates.fitness[winners], self.fitness),
+            descriptors=jnp.where(taken[:, None, None], candidates.descriptors[winners], self.descriptors),
+        )

@@ -1,0 +1,64 @@
+"""The geometry of grids: which cell a descriptor falls in."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+
+@dataclass(frozen=True)
+class Grids:
+    """M grids of equal-width cells, each over the unit box of its own descriptor.
+
+    The cells of all grids are numbered in one sequence: grid after grid, row-major within each.
+    """
+
+    shapes: Sequence[Sequence[int]] = ((25, 25),) * 4
+    """For each grid, the number of cells along each axis."""
+
+    def __post_init__(self) -> None:
+        shapes = [np.asarray(shape) for shape in self.shapes]
+        if not shapes or any(s.ndim != 1 or s.dtype.kind != "i" or s.min() < 1 for s in shapes):
+            raise ValueError(
+                f"grids must be a list of shapes with at least 1 cell along each axis, such as "
+                f"[(25, 25), (10, 10)], not {self.shapes!r}"
+            )
+        object.__setattr__(self, "shapes", tuple(tuple(shape.tolist()) for shape in shapes))
+
+    def __len__(self) -> int:
+        return len(self.shapes)
+
+    @property
+    def dimensions(self) -> tuple[int, ...]:
+        """The number of axes of each grid."""
+        return tuple(len(shape) for shape in self.shapes)
+
+    @property
+    def size(self) -> int:
+        """The number of cells in all grids."""
+        return sum(math.prod(shape) for shape in self.shapes)
+
+    @property
+    def offsets(self) -> np.ndarray:
+        """[M + 1]: grid m has the cells from `offsets[m]` up to `offsets[m + 1]`."""
+        return np.cumsum([0, *map(math.prod, self.shapes)])
+
+    @property
+    def owners(self) -> np.ndarray:
+        """[size], the grid that each cell belongs to."""
+        return np.repeat(np.arange(len(self)), np.diff(self.offsets))
+
+    def locate(self, descriptors: Array) -> Array:
+        """Return the cells `[N, M]` of `descriptors [N, M, max(dimensions)]`, or `size` where there is none.
+
+        A grid includes its upper edges. A descriptor that is NaN or outside [0, 1] has no cell.
+        """
+        bins = np.array([(*shape, *[1] * (max(self.dimensions) - len(shape))) for shape in self.shapes])
+        strides = bins.prod(axis=1, keepdims=True) // bins.cumprod(axis=1)
+        along_axes = jnp.minimum((descriptors * bins).astype(jnp.int32), bins - 1)
+        cells = self.offsets[:-1] + (along_axes * strides).sum(axis=-1)
+        inside = ((descriptors >= 0) & (descriptors <= 1)).all(axis=-1)
+        return jnp.where(inside, cells, self.size).astype(jnp.int32)

@@ -1,0 +1,78 @@
+"""Operators that make a child from a parent."""
+
+import math
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mcaurora_jax.emitters.noise import bits_at, uniform_at
+
+
+@dataclass(frozen=True)
+class PolynomialMutation:
+    """Deb's bounded polynomial mutation, as in NSGA-II.
+
+    A mutated gene moves towards one of its bounds, chosen by a fair coin. If that bound is a share `room` of
+    the range away, it moves by the share `1 − (u + (1 − u)(1 − room)^(η+1))^(1/(η+1))`, with u uniform.
+    """
+
+    probability: float = 0.1
+    """The chance of each gene, independently, to be mutated."""
+    eta: float = 20.0
+    """The crowding degree η. Higher values keep a child nearer to its parent."""
+
+    def __post_init__(self) -> None:
+        if not 0 < self.probability <= 1:
+            raise ValueError(f"mutation probability must be above 0 and at most 1, not {self.probability}")
+        if not 0 <= self.eta < math.inf:
+            raise ValueError(f"mutation eta must be finite and at least 0, not {self.eta}")
+
+    def __call__(self, seeds: Array, genomes: Array, bounds: tuple[float, float]) -> Array:
+        """Mutate `genomes [N, genes]` within `bounds`. The `seeds [N, 2]` are random uint32."""
+        size = genomes.shape[1]
+        dart_counts = _dart_count_distribution(size, self.probability)
+        if dart_counts is None:
+            genes = jnp.arange(size)[None]
+            moved = self._move(genomes, uniform_at(seeds, genes), bounds)
+            return jnp.where(uniform_at(seeds, size + genes) < self.probability, moved, genomes)
+
+        # Counters below `size` belong to the genes, so two darts in one gene write the same value.
+        thrown = dart_counts <= uniform_at(seeds, jnp.array([[size]]))
+        targets = bits_at(seeds, size + 1 + jnp.arange(len(dart_counts))[None]) % size
+        # Without the barriers, XLA fuses the arithmetic into the gather and scatter, unvectorised on CPU.
+        genes = jax.lax.optimization_barrier(jnp.where(thrown, targets, size))
+        values = jax.vmap(lambda genome, genes: genome.at[genes].get(mode="clip"))(genomes, genes)
+        values, draws = jax.lax.optimization_barrier((values, uniform_at(seeds, genes)))
+        moved = self._move(values, draws, bounds)
+        write = jax.vmap(lambda genome, genes, moved: genome.at[genes].set(moved, mode="drop"))
+        return write(genomes, genes, jax.lax.optimization_barrier(moved))
+
+    def _move(self, values: Array, draws: Array, bounds: tuple[float, float]) -> Array:
+        low, high = bounds
+        downwards = draws < 0.5
+        u = 2 * jnp.where(downwards, draws, 1 - draws)
+        room = jnp.where(downwards, values - low, high - values) / (high - low)
+        share = 1 - _power(u + (1 - u) * _power(1 - room, self.eta + 1), 1 / (self.eta + 1))
+        return jnp.clip(values + jnp.where(downwards, -share, share) * (high - low), low, high)
+
+
+def _dart_count_distribution(size: int, probability: float) -> np.ndarray | None:
+    """The chance of at most 0, 1, 2, ... darts, or None if it is cheaper to visit every gene.
+
+    A Poisson number of darts, thrown uniformly at a genome, hits each gene independently with the same
+    `probability`. The table ends where less than one genome in ten million would need more.
+    """
+    mean = -size * math.log1p(-probability) if probability < 1 else math.inf
+    most = mean + 5.2 * math.sqrt(mean) + 5
+    if most >= size / 2:
+        return None
+    log_ratios = np.log(mean / np.arange(1, math.ceil(most)))
+    return np.exp(np.cumsum([-mean, *log_ratios])).cumsum().astype(np.float32)
+
+
+def _power(base: Array, exponent: float) -> Array:
+    # XLA vectorises products, exp and log on CPU, but not pow.
+    return base ** int(exponent) if exponent % 1 == 0 else jnp.exp(exponent * jnp.log(jnp.maximum(base, 0)))

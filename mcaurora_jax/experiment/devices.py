@@ -1,0 +1,38 @@
+"""How the command line sets up JAX. Nothing here happens on import."""
+
+import os
+from pathlib import Path
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+
+def configure() -> None:
+    """Make each usable core a CPU device and keep compiled programs, unless JAX's variables say otherwise.
+
+    This must come before JAX first computes anything.
+    """
+    if jax.config.jax_num_cpu_devices < 1:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        jax.config.update("jax_num_cpu_devices", cores)
+    if jax.config.jax_compilation_cache_dir is None:
+        caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        jax.config.update("jax_compilation_cache_dir", str(caches / "mcaurora"))
+
+
+def join_cluster(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
+    """Connect to the other processes. Without arguments, JAX finds them from Slurm, Open MPI or a TPU pod."""
+    given = [value is not None for value in (coordinator, processes, process_id)]
+    if any(given) and not all(given):
+        raise ValueError("give all of --coordinator, --processes and --process-id, or none of them")
+    # The run answers SIGTERM itself, with a checkpoint.
+    jax.config.update("jax_enable_preemption_service", False)
+    jax.distributed.initialize(
+        coordinator, processes, process_id, cluster_detection_method="deactivate" if all(given) else None
+    )
+
+
+def whole_mesh() -> Mesh:
+    """A mesh over every device of every process."""
+    return Mesh(np.array(jax.devices()), ("batch",))

@@ -1,0 +1,103 @@
+"""The run folder. A reader finds each file whole or not at all."""
+
+import json
+import os
+import platform
+import zipfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import tomli_w
+
+from mcaurora_jax.experiment.settings import Settings
+
+FORMAT = 1
+
+RECORD = "run.json"
+CONFIG = "config.toml"
+METRICS = "metrics.csv"
+CHECKPOINT = "checkpoint.npz"
+ELITES = "elites.npz"
+PICTURE = "grids.png"
+SUMMARY = "summary.json"
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+    writable: bool = True
+    """False in all but the first process of a distributed run, where writing does nothing."""
+
+    def holds(self, name: str) -> bool:
+        return (self.path / name).exists()
+
+    def check_unused(self) -> None:
+        if self.path.exists() and not self.path.is_dir():
+            raise ValueError(f"{self.path} is a file; choose a folder for --out")
+        if self.holds(RECORD):
+            raise ValueError(
+                f"{self.path} already holds a run; choose another --out, or use `mcaurora resume`"
+            )
+        for name in (CONFIG, METRICS, CHECKPOINT, ELITES, PICTURE, SUMMARY):
+            if self.holds(name):
+                raise ValueError(f"{self.path / name} would be overwritten; choose another --out")
+
+    def create(self, settings: Settings) -> None:
+        if self.writable:
+            self.path.mkdir(parents=True, exist_ok=True)
+        self.write(CONFIG, tomli_w.dumps(asdict(settings)).encode())
+        versions = {
+            name: version(name) for name in ("mcaurora_jax", "jax", "jaxlib", "flax", "optax", "numpy")
+        }
+        self.write_json(
+            RECORD, {"format": FORMAT, "versions": {"python": platform.python_version(), **versions}}
+        )
+
+    def read_settings(self) -> Settings:
+        if not self.holds(RECORD):
+            raise ValueError(f"{self.path} holds no run: it has no {RECORD}")
+        found = json.loads((self.path / RECORD).read_bytes())["format"]
+        if found != FORMAT:
+            raise ValueError(f"{self.path} has format {found}, and this mcaurora_jax reads format {FORMAT}")
+        return Settings().changed_by_file(self.path / CONFIG)
+
+    def write(self, name: str, content: bytes) -> None:
+        if self.writable:
+            with self._replacing(name) as file:
+                file.write(content)
+
+    def append(self, name: str, content: bytes) -> None:
+        if self.writable:
+            with open(self.path / name, "ab") as file:
+                file.write(content)
+
+    def write_json(self, name: str, content: Any) -> None:
+        self.write(name, (json.dumps(content, indent=2, allow_nan=False) + "\n").encode())
+
+    def write_arrays(self, name: str, arrays: Iterable[tuple[str, Any]]) -> None:
+        """Write an npz file with only one of its `arrays` in memory at a time."""
+        if not self.writable:
+            for _ in arrays:  # The first process needs the others to take part in gathering them.
+                pass
+            return
+        with self._replacing(name) as file, zipfile.ZipFile(file, "w") as archive:
+            for key, array in arrays:
+                with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                    np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
+
+    @contextmanager
+    def _replacing(self, name: str) -> Iterator[BinaryIO]:
+        aside = self.path / f"{name}.partial"
+        try:
+            with open(aside, "wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            aside.replace(self.path / name)
+        finally:
+            aside.unlink(missing_ok=True)

@@ -1,0 +1,154 @@
+"""The host loop: one compiled step, called batch after batch, with its log and checkpoints."""
+
+import itertools
+import json
+import math
+import time
+import zipfile
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+from jax.experimental.multihost_utils import process_allgather
+
+from mcaurora_jax.algorithm import Info, MCAurora, State
+from mcaurora_jax.experiment.checkpoint import fetch_pieces, restore, state_arrays
+from mcaurora_jax.experiment.folder import CHECKPOINT, ELITES, METRICS, SUMMARY, RunFolder
+from mcaurora_jax.experiment.settings import Settings
+from mcaurora_jax.metrics import Statistics, measure
+from mcaurora_jax.sharding import replicated
+
+
+@dataclass
+class Log:
+    """What the host remembers of a run. The counts include the initial population."""
+
+    batches: int = 0
+    steps: int = 0
+    invalid: int = 0
+    seconds: float = 0.0
+    rows: list[dict[str, Any]] = field(default_factory=list)
+    """The rows of metrics.csv."""
+
+
+class Run:
+    """The run in a folder, from its checkpoint if it has one."""
+
+    def __init__(self, algo: MCAurora, settings: Settings, folder: RunFolder, started: float) -> None:
+        """`started` is when the command began, by `time.monotonic`."""
+        self.algo, self.settings, self.folder = algo, settings, folder
+        self.total_batches = algo.initial_batches + -(-settings.evaluations // algo.batch_size)
+        self.stop_requested = False
+        self._seed = np.uint32(settings.seed)
+        self._step = jax.jit(self._measured_step, donate_argnums=0)
+        self.state: State = jax.jit(lambda seed: algo.empty(_key(seed, 0)))(self._seed)
+        self.log = Log()
+        if folder.holds(CHECKPOINT):
+            self._load()
+        self._started = started - self.log.seconds
+        self._saved = time.monotonic()
+
+    @property
+    def finished(self) -> bool:
+        return self.log.batches >= self.total_batches
+
+    def batches(self) -> Iterator[Info]:
+        """Run to the end, or until `stop_requested` is set in any process, and then save."""
+        self.folder.write(METRICS, _csv(self.log.rows, header=True))
+        stop = False
+        while not (stop or self.finished):
+            # The initial population goes through the same step, so the task and the training compile once.
+            self.state, outcome = self._step(self.state, self._seed, np.uint32(self.log.batches))
+            info, statistics = jax.device_get(outcome)
+            self._record(info, statistics)
+            overdue = time.monotonic() - self._saved >= self.settings.checkpoint_seconds
+            stop, overdue = process_allgather(np.array([self.stop_requested, overdue])).any(axis=0)
+            if stop or overdue or self.finished:
+                self._save()
+            yield info
+
+    def write_elites(self) -> None:
+        elites = jax.device_get(self.state.elites)
+        cells = np.flatnonzero(elites.filled)
+        containers = self.algo.containers.owners[cells]
+        pieces = fetch_pieces(self.state.depot.solutions, np.asarray(elites.row[cells]))
+        solutions = jax.tree.map(lambda *parts: np.concatenate(parts), *pieces)
+        arrays = {
+            "genomes": solutions.genomes,
+            "fitness": solutions.fitness,
+            "container": containers,
+            "cell": cells - self.algo.containers.offsets[containers],
+            "descriptors": elites.descriptors[cells, containers],
+            "features": solutions.features,
+        }
+        self.folder.write_arrays(ELITES, arrays.items())
+
+    def write_summary(self) -> dict[str, Any]:
+        last = self.log.rows[-1]
+        names = *Statistics._fields, "episodes", "steps", "invalid"
+        summary = {name: last[name] if math.isfinite(last[name]) else None for name in names}
+        summary["seconds"] = round(time.monotonic() - self._started, 2)
+        self.folder.write_json(SUMMARY, summary)
+        return summary
+
+    def _measured_step(
+        self, state: State, seed: Array, batch: Array
+    ) -> tuple[State, tuple[Info, Statistics]]:
+        state, info = self.algo.step(state, _key(seed, batch + 1))
+        return state, (info, replicated(measure(self.algo, state)))
+
+    def _record(self, info: Info, statistics: Statistics) -> None:
+        log = self.log
+        log.batches += 1
+        log.steps += int(info.steps)
+        log.invalid += int(info.invalid)
+        generation = log.batches - self.algo.initial_batches
+        if generation < 0:
+            return
+        row = {
+            "generation": generation,
+            "evaluations": generation * self.algo.batch_size,
+            **{name: _shortest(value) for name, value in statistics._asdict().items()},
+            "episodes": log.batches * self.algo.batch_size * self.algo.task.episodes,
+            "steps": log.steps,
+            "invalid": log.invalid,
+            "depot_additions": int(self.state.depot.additions),
+            "retrained": int(info.retrained),
+            "training_loss": _shortest(info.losses.training),
+            "validation_loss": _shortest(info.losses.validation),
+        }
+        self.folder.append(METRICS, _csv([row], header=not log.rows))
+        log.rows.append(row)
+
+    def _save(self) -> None:
+        self.log.seconds = time.monotonic() - self._started
+        log = np.bytes_(json.dumps(asdict(self.log)).encode())
+        self.folder.write_arrays(CHECKPOINT, itertools.chain([("log", log)], state_arrays(self.state)))
+        self._saved = time.monotonic()
+
+    def _load(self) -> None:
+        path = self.folder.path / CHECKPOINT
+        try:
+            with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
+                self.log = Log(**json.loads(arrays["log"].item()))
+                self.state = restore(self.state, arrays)
+        except (zipfile.BadZipFile, ValueError) as error:
+            raise ValueError(f"cannot continue from {path}: {error}") from None
+
+
+def _key(seed: Array, index: Array | int) -> Array:
+    return jax.random.fold_in(jax.random.key(seed), index)
+
+
+def _shortest(value: Array) -> float:
+    """The float with the fewest digits that names the same float32."""
+    return float(str(np.float32(value)))
+
+
+def _csv(rows: list[dict[str, Any]], header: bool) -> bytes:
+    lines = [list(rows[0])] if header and rows else []
+    lines += [["" if math.isnan(value) else str(value) for value in row.values()] for row in rows]
+    return "".join(",".join(line) + "\n" for line in lines).encode()

@@ -1,0 +1,119 @@
+"""The settings of a run, as one flat record. Each field is a key of `config.toml` and a flag.
+
+Types are checked here. Ranges are checked by the part of the search that a setting belongs to.
+"""
+
+import difflib
+import math
+import tomllib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+Shape = tuple[int, ...]
+
+
+def _setting(default: Any, meaning: str) -> Any:
+    return field(default=default, metadata={"meaning": meaning})
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The defaults are those of the paper's Table 2, for its case qt-reco-4-ns."""
+
+    seed: int = _setting(0, "seed of every random choice")
+    evaluations: int = _setting(100_000, "evaluations after the initial population, rounded up to batches")
+    initial_population: int = _setting(10_000, "random genomes to start from, rounded up to batches")
+    batch_size: int = _setting(1000, "evaluations in a generation")
+    checkpoint_seconds: float = _setting(60.0, "time between checkpoints")
+
+    episodes: int = _setting(5, "episodes in an evaluation")
+    steps: int = _setting(300, "most steps in an episode")
+    windows: int = _setting(10, "time windows that an episode's observations are averaged in")
+    hidden: tuple[int, ...] = _setting((40, 40), "sizes of the controller's hidden layers")
+    published_features: bool = _setting(False, "compute hand features as the paper's code does")
+
+    grids: tuple[Shape, ...] = _setting(((25, 25),) * 4, "shape of each grid")
+    shared: bool = _setting(False, "offer a child to every grid, not only to its parent's")
+    depot_size: int = _setting(30_000, "most solutions stored at once")
+
+    selection: Literal["curiosity", "uniform"] = _setting("curiosity", "how parents are chosen")
+    mutation_probability: float = _setting(0.1, "chance of each gene to mutate")
+    mutation_eta: float = _setting(20.0, "higher values keep a child nearer to its parent")
+    random_share: float = _setting(0.1, "share of children that are new random genomes")
+
+    descriptors: Literal["autoencoders", "hand"] = _setting("autoencoders", "where the grids' axes come from")
+    online: bool = _setting(True, "retrain the autoencoders as the depot grows")
+    period: int = _setting(5000, "depot additions between two trainings")
+    quantiles: bool = _setting(True, "spread latents evenly with a quantile transform")
+    diversity: Literal["none", "outputs", "covmin", "covmax", "cmd"] = _setting(
+        "none", "loss term that sets the autoencoders apart"
+    )
+    diversity_weight: float = _setting(1.0, "weight of that term")
+    epochs: int = _setting(200, "passes over the depot in each training")
+    training_batch_size: int = _setting(1024, "samples in a training step")
+    learning_rate: float = _setting(0.1, "Adam's rate at the start of each training")
+    validation_share: float = _setting(0.25, "share of the depot held out of training")
+
+    def __post_init__(self) -> None:
+        for setting in fields(self):
+            value = getattr(self, setting.name)
+            if not _is_a(setting.type, value):
+                raise ValueError(f"{setting.name} must be {_in_words(setting.type)}, not {value!r}")
+            object.__setattr__(self, setting.name, float(value) if setting.type is float else _frozen(value))
+        if not 0 <= self.seed < 2**32:
+            raise ValueError(f"seed must be from 0 to {2**32 - 1}, not {self.seed}")
+        for name in ("evaluations", "checkpoint_seconds"):
+            if getattr(self, name) < 0:
+                raise ValueError(f"{name} must be at least 0, not {getattr(self, name)}")
+
+    def changed(self, changes: Mapping[str, Any]) -> "Settings":
+        names = [setting.name for setting in fields(self)]
+        for name in changes:
+            if name not in names:
+                raise ValueError(f"unknown setting {name!r}{suggestion(name, names)}")
+        return replace(self, **changes)
+
+    def changed_by_file(self, path: Path) -> "Settings":
+        try:
+            return self.changed(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        except tomllib.TOMLDecodeError as error:
+            raise ValueError(f"{path} is not valid TOML: {error}") from None
+        except UnicodeDecodeError:
+            raise ValueError(f"{path} is not UTF-8 text; save it with that encoding") from None
+        except ValueError as error:
+            raise ValueError(f"{path}: {error}") from None
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The end of an error message that proposes the nearest of the `known` words, if one is near."""
+    return "".join(
+        f"; did you mean {match!r}?" for match in difflib.get_close_matches(word.lower(), known, n=1)
+    )
+
+
+def _is_a(kind: Any, value: Any) -> bool:
+    if get_origin(kind) is Literal:
+        return value in get_args(kind)
+    if get_origin(kind) is tuple:
+        return isinstance(value, list | tuple) and all(_is_a(get_args(kind)[0], item) for item in value)
+    if kind is float:
+        return type(value) in (int, float) and math.isfinite(value)
+    return type(value) is kind
+
+
+def _in_words(kind: Any) -> str:
+    if get_origin(kind) is Literal:
+        return "one of " + ", ".join(map(repr, get_args(kind)))
+    return {
+        bool: "true or false",
+        int: "a whole number",
+        float: "a finite number",
+        Shape: "a list of whole numbers, such as [40, 40]",
+        tuple[Shape, ...]: "a list of shapes, such as [[25, 25], [10, 10]]",
+    }[kind]
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value

@@ -1,0 +1,124 @@
+"""The seven metrics of the MC-AURORA paper's Table 3.
+
+An archive is given as arrays with one row for each cell of each container. Rows of fitness −inf are empty.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mcaurora_jax.algorithm import MCAurora, State
+from mcaurora_jax.descriptors import HandFeatures
+
+
+class Statistics(NamedTuple):
+    """The unique metrics count a solution once, however many containers hold it. Coverage is in percent."""
+
+    qd_score: Array
+    unique_qd_score: Array
+    coverage: Array
+    unique_coverage: Array
+    best_fitness: Array
+    descriptor_correlation: Array
+    redundancy: Array
+
+
+def qd_score(fitness: Array, fitness_range: tuple[float, float]) -> Array:
+    """Sum `fitness [cells]` over the filled cells, scaled so that `fitness_range` becomes [0, 1]."""
+    low, high = fitness_range
+    return jnp.sum((fitness - low) / (high - low), where=_filled(fitness))
+
+
+def coverage(fitness: Array) -> Array:
+    """The percentage of `fitness [cells]` that is filled."""
+    filled = _filled(fitness)
+    # XLA would divide by a constant through its reciprocal, and a full archive could score 99.99999.
+    return 100 * filled.sum() / (filled.sum() + (~filled).sum())
+
+
+def unique_fitness(fitness: Array, solutions: Array) -> Array:
+    """Empty all but one cell of each solution. Equal `solutions [cells]` mark the same solution."""
+    first, _ = _copies(fitness, solutions)
+    return jnp.where(first, fitness, -jnp.inf)
+
+
+def redundancy(fitness: Array, solutions: Array, containers: Array) -> Array:
+    """The share of a container's elites that another holds too, averaged over containers that have any.
+
+    Equal `solutions [cells]` mark the same solution. `containers [cells]` numbers the containers from 0.
+    """
+    _check_rows(fitness, containers=containers)
+    _, repeated = _copies(fitness, solutions)
+    elites, copies = (
+        jnp.bincount(containers, cells.astype(jnp.int32), length=len(fitness))
+        for cells in (_filled(fitness), repeated)
+    )
+    return jnp.sum(copies / jnp.maximum(elites, 1)) / jnp.maximum(jnp.sum(elites > 0), 1)
+
+
+def descriptor_correlation(fitness: Array, descriptors: Array) -> Array:
+    """The mean absolute Pearson correlation between different columns of `descriptors [cells, axes]`.
+
+    It is taken over the filled cells. A constant column correlates with none.
+    """
+    _check_rows(fitness, ndim=2, descriptors=descriptors)
+    filled = _filled(fitness)[:, None]
+    # Measured from one elite, a constant column is exactly 0, which the rounding of its mean would spoil.
+    shifted = jnp.where(filled, descriptors - jnp.asarray(descriptors)[jnp.argmax(fitness)], 0)
+    centred = jnp.where(filled, shifted - shifted.sum(axis=0) / jnp.maximum(filled.sum(), 1), 0)
+    lengths = jnp.linalg.norm(centred, axis=0)
+    directions = centred / jnp.where(lengths > 0, lengths, 1)
+    correlations = jnp.matmul(directions.T, directions, precision="highest")
+    axes = len(correlations)
+    return jnp.abs(jnp.triu(correlations, k=1)).sum() / max(axes * (axes - 1) // 2, 1)
+
+
+def measure(algo: MCAurora, state: State) -> Statistics:
+    """All seven metrics for the containers of a search."""
+    fitness, solutions = state.elites.fitness, state.elites.row
+    unique = unique_fitness(fitness, solutions)
+    return Statistics(
+        qd_score=qd_score(fitness, algo.task.fitness_range),
+        unique_qd_score=qd_score(unique, algo.task.fitness_range),
+        coverage=coverage(fitness),
+        unique_coverage=coverage(unique),
+        best_fitness=fitness.max(),
+        descriptor_correlation=descriptor_correlation(unique, _all_axes(algo, state)),
+        redundancy=redundancy(fitness, solutions, jnp.asarray(algo.containers.owners)),
+    )
+
+
+def _all_axes(algo: MCAurora, state: State) -> Array:
+    """[cells, axes]: each elite on every axis of every container."""
+    if isinstance(algo.descriptors, HandFeatures):
+        # The paper correlates the axes of all hand-designed grids, even where it searches only the first.
+        return state.depot.solutions.features[state.elites.row][:, np.concatenate(algo.task.feature_grids)]
+    dimensions = np.array(algo.containers.dimensions)
+    return state.elites.descriptors[:, np.arange(dimensions.max()) < dimensions[:, None]]
+
+
+def _copies(fitness: Array, solutions: Array) -> tuple[Array, Array]:
+    """For each cell, whether it is the first that holds its solution, and whether another holds it too."""
+    _check_rows(fitness, solutions=solutions)
+    filled = _filled(fitness)
+    order = jnp.lexsort((jnp.asarray(solutions), ~filled))
+    as_previous = (jnp.diff(jnp.asarray(solutions)[order]) == 0) & filled[order][1:]
+    follows, precedes = (
+        jnp.zeros_like(filled).at[cells].set(as_previous) for cells in (order[1:], order[:-1])
+    )
+    return filled & ~follows, follows | precedes
+
+
+def _filled(fitness: Array) -> Array:
+    if fitness.ndim != 1:
+        raise ValueError(f"fitness must have shape [cells], not {fitness.shape}")
+    return jnp.isfinite(fitness)
+
+
+def _check_rows(fitness: Array, ndim: int = 1, **arrays: Array) -> None:
+    cells = len(_filled(fitness))
+    for name, array in arrays.items():
+        if array.ndim != ndim or len(array) != cells:
+            raise ValueError(f"{name} must have shape [{cells}{', axes' * (ndim - 1)}], not {array.shape}")

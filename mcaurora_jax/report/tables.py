@@ -1,0 +1,43 @@
+"""Tables for the terminal."""
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+from rich import box
+from rich.table import Column, Table
+
+from mcaurora_jax.experiment.settings import Settings
+
+_SUMMARY_ROWS = {
+    "qd_score": ("QD-score", "{:,.1f}"),
+    "unique_qd_score": ("Unique QD-score", "{:,.1f}"),
+    "coverage": ("Coverage", "{:.1f}%"),
+    "unique_coverage": ("Unique coverage", "{:.1f}%"),
+    "best_fitness": ("Best fitness", "{:,.2f}"),
+    "descriptor_correlation": ("Descriptor correlation", "{:.3f}"),
+    "redundancy": ("Redundancy", "{:.3f}"),
+    "episodes": ("Episodes", "{:,}"),
+    "invalid": ("Invalid evaluations", "{:,}"),
+    "seconds": ("Seconds", "{:,.0f}"),
+}
+
+
+def summary_table(summary: Mapping[str, Any]) -> Table:
+    table = Table("Measure", Column("Value", justify="right"), box=box.SIMPLE_HEAD)
+    for name, (label, form) in _SUMMARY_ROWS.items():
+        table.add_row(label, "none" if summary[name] is None else form.format(summary[name]))
+    return table
+
+
+def presets_table(presets: Mapping[str, Settings]) -> Table:
+    table = Table(Column("Preset", no_wrap=True), "Grids", "Differs from the default by", box=box.SIMPLE_HEAD)
+    default = asdict(presets["default"])
+    for name, settings in presets.items():
+        shapes = itertools.groupby("x".join(map(str, shape)) for shape in settings.grids)
+        grids = ", ".join(f"{len(list(copies))} of {shape}" for shape, copies in shapes)
+        changes = {key: value for key, value in asdict(settings).items() if value != default[key]}
+        changes.pop("grids", None)
+        table.add_row(name, grids, " ".join(f"{key}={value}".lower() for key, value in changes.items()))
+    return table

@@ -1,0 +1,74 @@
+"""A cheap task and descriptor model. Run as a script, this is the `mcaurora` command on them."""
+
+import sys
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+
+import mcaurora_jax as mc
+from mcaurora_jax.cli import main
+from mcaurora_jax.experiment import assembly
+from mcaurora_jax.types import Losses
+
+
+@dataclass(frozen=True)
+class Toy:
+    """The first four genes are the features, and set the heights of waves. The fittest genome is 0."""
+
+    genome_size: int = 8
+    episodes: int = 2
+    invalid_above: float = 2.0
+    """A genome whose last gene is above this has a fitness of NaN."""
+
+    genome_bounds = (-1.0, 1.0)
+    fitness_range = (-1.0, 0.0)
+    feature_names = ("a", "b", "c", "d")
+    feature_ranges = ((-1.0, 1.0),) * 4
+    feature_grids = ((0, 1), (2, 3), (0, 2), (1, 3))
+
+    def evaluate(self, key, genomes):
+        fitness = -jnp.mean(genomes**2, axis=1) + 0.001 * jax.random.uniform(key, (len(genomes),))
+        return mc.Evaluation(
+            fitness=jnp.where(genomes[:, -1] > self.invalid_above, jnp.nan, fitness),
+            observations=genomes[:, :4, None] * jnp.cos(jnp.arange(4.0)),
+            features=genomes[:, :4],
+            steps=jnp.full(len(genomes), 3),
+        )
+
+
+@dataclass(frozen=True)
+class Rotating:
+    """Each fit moves every axis on to the next channel, and reports the depot's rows as its loss."""
+
+    retrain_every: int | None = None
+
+    def check(self, task, dimensions):
+        pass
+
+    def init(self, key, task, dimensions, example):
+        return {"fits": jnp.int32(0), "used": jnp.arange(max(dimensions)) < jnp.array(dimensions)[:, None]}
+
+    def fit(self, key, state, observations, count):
+        return {**state, "fits": state["fits"] + 1}, Losses(jnp.float32(count), jax.random.uniform(key))
+
+    def describe(self, state, observations, features):
+        channels = (state["fits"] + jnp.arange(state["used"].size).reshape(state["used"].shape)) % 4
+        return jnp.where(state["used"], (observations[:, channels, 0] + 1) / 2, 0)
+
+
+def use_toys(patch=setattr):
+    """Make runs use the toys in place of the walker and the autoencoders."""
+    patch(mc.tasks, "BipedalWalker", lambda episodes, **_: Toy(episodes=episodes, invalid_above=0.9))
+    patch(assembly, "Autoencoders", lambda period, **_: Rotating(period))
+
+
+SMALL_RUN = (
+    "--grids 5x5 4x3x2 7 --batch-size 25 --initial-population 50 --depot-size 91 --period 30 --evaluations 500"
+).split()
+"""Twenty generations with several retrainings, in which the depot fills and recycles its rows."""
+
+
+if __name__ == "__main__":
+    use_toys()
+    sys.exit(main())
