@@ -11,10 +11,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mcaurora_jax.descriptors.network import Autoencoder, reconstruct
+from mcaurora_jax.descriptors.activations import sigmoid
+from mcaurora_jax.descriptors.network import Autoencoder, Variables, random_variables
 from mcaurora_jax.descriptors.quantiles import Quantiles, fit_quantiles, quantile_transform
+from mcaurora_jax.descriptors.reconstruction import reconstruct
 from mcaurora_jax.descriptors.scaling import fraction_of_range
-from mcaurora_jax.descriptors.training import Diversity, Objective, Variables, train
+from mcaurora_jax.descriptors.training import Diversity, Objective, cut_into_batches, train
+from mcaurora_jax.sharding import over_devices, replicated
 from mcaurora_jax.types import Evaluation, Losses, Task
 
 BLOCK_ROWS = 128
@@ -31,7 +34,7 @@ class Ensemble(NamedTuple):
     high: Array
     """[channels], the highest."""
     quantiles: Quantiles
-    """Of the latents at the last fit. The first and the last are their range."""
+    """Of the latents' logits at the last fit. The first and the last are their range."""
 
     def inputs(self, observations: Array) -> Array:
         """Turn `observations [batch, channels, time]` into the network's scaled [time, batch, channels]."""
@@ -40,46 +43,36 @@ class Ensemble(NamedTuple):
     def apply(self, inputs: Array) -> Any:
         return jax.vmap(Autoencoder().apply, (0, None, 0))(self.variables, inputs, self.used)
 
-    def latents(self, observations: Array) -> Array:
-        """[batch, M, max(dimensions)]"""
+    def logits(self, observations: Array) -> Array:
+        """[batch, M, max(dimensions)], the latents before their sigmoid."""
         return self.apply(self.inputs(observations))[0].transpose(2, 0, 1)
 
     def errors(self, observations: Array) -> Array:
         """[batch], the squared error of reconstruction, averaged over entries and modules."""
         inputs = self.inputs(observations)
-        _, layers, patches = self.apply(inputs)
+        _, layers, signals = self.apply(inputs)
         by_module = jax.lax.map(
-            lambda wide: ((reconstruct(*wide) - inputs) ** 2).mean((0, 2)), (layers, patches)
+            lambda wide: ((reconstruct(*wide) - inputs) ** 2).mean((0, 2)), (layers, signals)
         )
         return by_module.mean(0)
 
 
-def map_rows(function: Callable[[Array], Array], rows: Array, count: Array | int) -> Array:
-    """Apply `function` to the first `count` rows, a block at a time. Results past them mean nothing.
+def map_rows(function: Callable[[Array], Array], rows: Array, wanted: Array | None = None) -> Array:
+    """Apply `function` to `rows`, a block at a time, stopping after as many as `wanted [rows]` marks.
 
     Blocks bound the memory, and their fixed size makes a row round the same way in any batch.
     """
+    count = len(rows) if wanted is None else wanted.sum()
+    function = jax.jit(function)  # So that it is traced once, for its shape and for the loop.
 
     def fill(block: Array, results: Array) -> Array:
         indices = jnp.minimum(block * BLOCK_ROWS + jnp.arange(BLOCK_ROWS), count - 1)
-        result = function(rows[indices])
-        return results.at[block].set(result)
+        return jax.lax.dynamic_update_index_in_dim(results, function(rows[indices]), block, axis=0)
 
-    function = jax.jit(function)  # So that it is traced once, for its shape and for the loop.
     shape = jax.eval_shape(function, jax.ShapeDtypeStruct((BLOCK_ROWS, *rows.shape[1:]), rows.dtype)).shape
     results = jnp.zeros((-(-len(rows) // BLOCK_ROWS), *shape), jnp.float32)
     results = jax.lax.fori_loop(0, -(-count // BLOCK_ROWS), fill, results)
     return results.reshape(-1, *shape[1:])[: len(rows)]
-
-
-def channel_ranges(observations: Array, count: Array) -> tuple[Array, Array]:
-    """The lowest and highest value [channels] in the first `count` rows."""
-
-    def widen(row: Array, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
-        return jnp.minimum(bounds[0], observations[row]), jnp.maximum(bounds[1], observations[row])
-
-    low, high = jax.lax.fori_loop(1, count, widen, (observations[0], observations[0]))
-    return low.min(1).astype(jnp.float32), high.max(1).astype(jnp.float32)
 
 
 @dataclass(frozen=True)
@@ -147,51 +140,64 @@ class Autoencoders:
     def fit(self, key: Array, state: Ensemble, observations: Array, count: Array) -> tuple[Ensemble, Losses]:
         """Go on training from `state`. The losses are reconstruction errors, without dropout."""
         shuffle_key, dropout_key = jax.random.split(key)
-        low, high = channel_ranges(observations, count)
+        position = jnp.arange(len(observations))
+        valid = position < count
+
+        def of_valid_rows(function: Callable[[Array], Array]) -> Array:
+            return replicated(over_devices(partial(map_rows, function), observations, valid))
+
+        low = observations.min(2).astype(jnp.float32).min(0, where=valid[:, None], initial=jnp.inf)
+        high = observations.max(2).astype(jnp.float32).max(0, where=valid[:, None], initial=-jnp.inf)
         fitted = state._replace(low=low, high=high)
 
-        position = jnp.arange(len(observations))
-        order = jnp.argsort(jnp.where(position < count, jax.random.uniform(shuffle_key, position.shape), 2))
-        held_out = jnp.minimum(jnp.floor(count * self.validation_share).astype(jnp.int32), count - 1)
-        training_rows = count - jnp.maximum(held_out, 0)
+        order = replicated(jnp.argsort(jnp.where(valid, jax.random.uniform(shuffle_key, valid.shape), 2)))
+        most_rows = len(order) - int(len(order) * self.validation_share)
+        held_out = jnp.floor(count * self.validation_share).astype(jnp.int32)
+        training_rows = jnp.clip(count - held_out, jnp.minimum(count, 1), most_rows)
         if self.epochs:
+            batches, filled = cut_into_batches(
+                lambda rows: fitted.inputs(observations[rows]),
+                order[:most_rows],
+                training_rows,
+                self.batch_size,
+            )
+            objective = Objective(self.diversity, self.diversity_weight)
             variables = train(
                 dropout_key,
                 state.variables,
                 state.used,
-                Objective(self.diversity, self.diversity_weight),
-                read=lambda positions: fitted.inputs(observations[order[positions % training_rows]]),
-                steps=self.epochs * -(-training_rows // self.batch_size),
-                batch_size=self.batch_size,
-                learning_rate=self.learning_rate,
+                objective,
+                batches,
+                filled,
+                self.epochs,
+                self.learning_rate,
             )
             fitted = fitted._replace(variables=variables)
 
-        fitted = fitted._replace(
-            quantiles=fit_quantiles(map_rows(fitted.latents, observations, count), count)
-        )
-        errors = map_rows(fitted.errors, observations, count)[order]
+        fitted = fitted._replace(quantiles=fit_quantiles(of_valid_rows(fitted.logits), count))
+        errors = of_valid_rows(fitted.errors)[order]
         losses = Losses(
             training=errors.mean(where=position < training_rows),
-            validation=errors.mean(where=(position >= training_rows) & (position < count)),
+            validation=errors.mean(where=(position >= training_rows) & valid),
         )
-        return jax.tree.map(partial(jnp.where, count > 0), fitted, state), losses
+        return replicated((jax.tree.map(partial(jnp.where, count > 0), fitted, state), losses))
 
     @partial(jax.jit, static_argnums=0)
     def describe(self, state: Ensemble, observations: Array, features: Array) -> Array:
-        latents = map_rows(state.latents, observations, len(observations))
+        logits = map_rows(state.logits, observations)
         if self.quantiles:
-            descriptors = quantile_transform(state.quantiles, latents)
+            # Logits rank as the latents do, but stay apart where a saturated sigmoid rounds to 1.
+            descriptors = quantile_transform(state.quantiles, logits)
         else:
-            descriptors = fraction_of_range(latents, state.quantiles.values[0], state.quantiles.values[-1])
+            ends = sigmoid(state.quantiles.values[jnp.array([0, -1])])
+            descriptors = fraction_of_range(sigmoid(logits), *ends)
         return jnp.where(state.used, descriptors, 0)
 
 
 @partial(jax.jit, static_argnums=(1, 2, 3))
 def untrained(key: Array, dimensions: tuple[int, ...], channels: int, time: int) -> Ensemble:
     used = jnp.arange(max(dimensions)) < jnp.array(dimensions)[:, None]
-    keys = jax.random.split(key, len(dimensions))
-    variables: Any = jax.vmap(Autoencoder().init, (0, None, 0))(keys, jnp.zeros((time, 1, channels)), used)
+    variables = random_variables(key, used, channels, time)
     low, high = jnp.zeros(channels, jnp.float32), jnp.ones(channels, jnp.float32)
     unit_range = jnp.stack([jnp.zeros_like(used, jnp.float32), jnp.ones_like(used, jnp.float32)])
     return Ensemble(variables, used, low, high, fit_quantiles(unit_range))

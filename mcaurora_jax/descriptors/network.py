@@ -2,62 +2,95 @@
 
 Wide arrays (inputs and reconstructions) are [time, batch, channels], so that every layer that touches them
 is one plain matrix product. The narrow layers between them have too few features to fill a vector
-register, so they keep the batch last: [features, time, batch].
+register, so they keep the batch last: [filters, time, batch].
 """
 
 from functools import reduce
-from typing import NamedTuple
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from mcaurora_jax.descriptors.activations import elu, sigmoid
+from mcaurora_jax.descriptors.reconstruction import TAPS, WideLayers, seen_by_tap
 
 FILTERS = 4
-TAPS = 3
 HIDDEN = 5
 DROPOUT = 0.2
 NORM_MOMENTUM = 0.9
 NORM_EPSILON = 1e-5
 
-
-def uniform_by_fan(fan: int) -> nn.initializers.Initializer:
-    """PyTorch's default for biases and transposed convolutions."""
-    return lambda key, shape: jax.random.uniform(key, shape, jnp.float32, -(fan**-0.5), fan**-0.5)
+Variables = dict[str, Any]
+"""Flax's `params` and `batch_stats`, with a leading axis of modules on every array."""
 
 
-def delay(signal: Array, tap: int) -> Array:
-    """What a kernel's tap sees at each time of `signal [features, time, batch]`, padded with zeros."""
-    offset = tap - TAPS // 2
-    return jax.lax.pad(signal, jnp.zeros((), signal.dtype), [(0, 0, 0), (-offset, offset, 0), (0, 0, 0)])
+def xavier_bound(fan_in: int, fan_out: int) -> nn.initializers.Initializer:
+    return nn.initializers.constant((6 / (fan_in + fan_out)) ** 0.5)
 
 
-def patches_of(signal: Array) -> Array:
-    """All that a convolution sees at each time: [taps · features, time, batch]."""
-    return jnp.concatenate([delay(signal, tap) for tap in range(TAPS)])
+def torch_bound(fan: int) -> nn.initializers.Initializer:
+    """PyTorch's default, for biases and transposed convolutions."""
+    return nn.initializers.constant(fan**-0.5)
+
+
+def tap_matrices(time: int) -> Array:
+    """[taps, time, time], 1 where a tap at the first time sees the second."""
+    return jnp.stack([jnp.eye(time, k=tap - TAPS // 2, dtype=jnp.float32) for tap in range(TAPS)])
+
+
+def convolve(kernel: Array, signal: Array) -> Array:
+    """A padded convolution by `kernel [taps, filters, filters]`, as a product with one banded matrix."""
+    filters, time, batch = signal.shape
+    banded = jnp.einsum("kio,kts->otis", kernel, tap_matrices(time)).reshape(filters * time, -1)
+    return (banded @ signal.reshape(-1, batch)).reshape(signal.shape)
 
 
 def pool(signal: Array) -> tuple[Array, Array]:
     """The larger of each pair of times, and whether it is the later one. An odd end stands alone."""
-    features, time, batch = signal.shape
+    filters, time, batch = signal.shape
     padded = jnp.pad(signal, [(0, 0), (0, time % 2), (0, 0)], constant_values=-jnp.inf)
-    earlier, later = jnp.unstack(padded.reshape(features, -1, 2, batch), axis=2)
+    earlier, later = jnp.unstack(padded.reshape(filters, -1, 2, batch), axis=2)
     is_later = later > earlier
     return jnp.where(is_later, later, earlier), is_later
 
 
 def unpool(pooled: Array, is_later: Array, time: int) -> Array:
     """Put each value back where `pool` found it, among zeros."""
-    pairs = jnp.stack([jnp.where(is_later, 0, pooled), jnp.where(is_later, pooled, 0)], axis=2)
+    pairs = jnp.where(is_later[:, :, None] == np.array([[False], [True]]), pooled[:, :, None], 0)
     return pairs.reshape(len(pooled), -1, pooled.shape[-1])[:, :time]
 
 
-def moments(signal: Array, device_axes: tuple[str, ...]) -> tuple[Array, Array]:
-    """Mean [features] and covariance [features, features] over time and every device's batch."""
-    samples = signal.reshape(len(signal), -1)
-    mean = jax.lax.pmean(samples.mean(1), device_axes)
-    centred = samples - mean[:, None]
-    return mean, jax.lax.pmean(centred @ centred.T / samples.shape[1], device_axes)
+def convolution_moments(kernel: Array, signal: Array, device_axes: tuple[str, ...]) -> tuple[Array, Array]:
+    """Mean and variance [channels] of a convolution by `kernel [taps · filters, channels]`, without doing it.
+
+    It is linear, so they follow from the mean and the products of its few inputs.
+    """
+    filters, time, batch = signal.shape
+    flat, taps = signal.reshape(-1, batch), tap_matrices(time)
+    means, products = jax.lax.pmean((signal.mean(2), flat @ flat.T / batch), device_axes)
+    patch_mean = jnp.einsum("kts,is->ki", taps, means).ravel() / time
+    tap_pairs = jnp.einsum("kts,ltu->klsu", taps, taps)
+    patch_products = jnp.einsum("klsu,isju->kilj", tap_pairs, products.reshape(filters, time, filters, time))
+    covariance = patch_products.reshape(len(kernel), -1) / time - jnp.outer(patch_mean, patch_mean)
+    return patch_mean @ kernel, jnp.sum(kernel * (covariance @ kernel), 0)
+
+
+def latents_of(logits: Array, used: Array) -> Array:
+    """The latents [..., D, batch], which are 0 where `used [..., D]` is false."""
+    return sigmoid(logits) * used[..., None]
+
+
+def dropout_scales(key: Array, modules: int, time: int, batch: int) -> Array:
+    """[modules, units, batch], the factor by which dropout multiplies each unit that it applies to."""
+    units = 2 * (FILTERS * -(-time // 2) + HIDDEN)
+    # Random bits are dear on a CPU, so each word decides two units.
+    words = jax.random.bits(key, (modules, units // 2, batch), jnp.uint32)
+    draws = jnp.concatenate([words >> 16, words & 0xFFFF], axis=1)
+    return (draws >= round(DROPOUT * 2**16)).astype(jnp.float32) / (1 - DROPOUT)
 
 
 class Dense(nn.Module):
@@ -66,12 +99,14 @@ class Dense(nn.Module):
     features: int
 
     @nn.compact
-    def parameters(self, inputs: int) -> tuple[Array, Array]:
-        kernel = self.param("kernel", nn.initializers.xavier_uniform(), (inputs, self.features))
-        return kernel, self.param("bias", uniform_by_fan(inputs), (self.features,))
+    def weights(self, inputs: int) -> tuple[Array, Array]:
+        kernel = self.param(
+            "kernel", xavier_bound(inputs, self.features), (inputs, self.features), jnp.float32
+        )
+        return kernel, self.param("bias", torch_bound(inputs), (self.features,), jnp.float32)
 
     def __call__(self, inputs: Array) -> Array:
-        kernel, bias = self.parameters(len(inputs))
+        kernel, bias = self.weights(len(inputs))
         return kernel.T @ inputs + bias[:, None]
 
 
@@ -82,38 +117,17 @@ class Norm(nn.Module):
 
     @nn.compact
     def __call__(self, mean: Array, variance: Array) -> tuple[Array, Array]:
-        usual_mean = self.variable("batch_stats", "mean", jnp.zeros, mean.shape, jnp.float32)
-        usual_variance = self.variable("batch_stats", "var", jnp.ones, mean.shape, jnp.float32)
+        usual_mean = self.variable("batch_stats", "mean", jnp.zeros_like, mean)
+        usual_variance = self.variable("batch_stats", "var", jnp.ones_like, mean)
         if self.training:
+            variance = jnp.maximum(variance, 0)
             usual_mean.value = NORM_MOMENTUM * usual_mean.value + (1 - NORM_MOMENTUM) * mean
             usual_variance.value = NORM_MOMENTUM * usual_variance.value + (1 - NORM_MOMENTUM) * variance
         else:
             mean, variance = usual_mean.value, usual_variance.value
-        scale = self.param("scale", nn.initializers.ones, mean.shape)
+        scale = self.param("scale", nn.initializers.ones, mean.shape, jnp.float32)
         gain = scale * jax.lax.rsqrt(variance + NORM_EPSILON)
-        return gain, self.param("bias", nn.initializers.zeros, mean.shape) - gain * mean
-
-
-class WideLayers(NamedTuple):
-    """The decoder's last convolution, with its normalisation folded in, and its last dense layer."""
-
-    kernel: Array
-    """[taps · filters, channels]"""
-    shift: Array
-    """[channels]"""
-    time_kernel: Array
-    """[time, time]"""
-    time_bias: Array
-    """[time]"""
-
-
-def reconstruct(layers: WideLayers, patches: Array) -> Array:
-    """Finish decoding `patches [taps · filters, time, batch]` into [time, batch, channels].
-
-    Samples are independent here, so a batch may be cut into pieces that stay in the cache.
-    """
-    hidden = nn.elu(jnp.einsum("ptb,pc->tbc", patches, layers.kernel) + layers.shift)
-    return nn.sigmoid(jnp.einsum("ts,tbc->sbc", layers.time_kernel, hidden) + layers.time_bias[:, None, None])
+        return gain, self.param("bias", nn.initializers.zeros, mean.shape, jnp.float32) - gain * mean
 
 
 class Autoencoder(nn.Module):
@@ -127,44 +141,65 @@ class Autoencoder(nn.Module):
     """The mesh axes over which a training batch is spread."""
 
     @nn.compact
-    def __call__(self, inputs: Array, used: Array) -> tuple[Array, WideLayers, Array]:
-        """Return latents [D, batch] and the arguments of `reconstruct`, for `inputs [time, batch, channels]`.
+    def __call__(
+        self, inputs: Array, used: Array, dropout: Array | None = None
+    ) -> tuple[Array, WideLayers, Array]:
+        """Return logits [D, batch] and the arguments of `reconstruct`, for `inputs [time, batch, channels]`.
 
-        Latents that `used [D]` does not mark are 0.
+        `used [D]` marks this module's latents, and `dropout` is its part of `dropout_scales`.
         """
         time, batch, channels = inputs.shape
-        xavier = nn.initializers.xavier_uniform()
-        dropout = nn.Dropout(DROPOUT, deterministic=not self.training)
+        flat_size = FILTERS * -(-time // 2)
+        edges = np.cumsum([flat_size, HIDDEN, HIDDEN])
+        keep = [1.0] * 4 if dropout is None else jnp.split(dropout, edges)
 
         # Mixing the channels first leaves only narrow arrays to be shifted in time.
-        kernel = self.param("input_kernel", xavier, (TAPS, channels, FILTERS))
-        by_tap = jnp.einsum("kcf,tbc->kftb", kernel, inputs)
-        signal = self.activate(reduce(jnp.add, map(delay, by_tap, range(TAPS))), "input_norm")
-        signal, is_later = pool(signal)
-        signal = self.activate(self.convolve(signal, "encoder_kernel", xavier), "encoder_norm")
-        hidden = nn.elu(Dense(HIDDEN, name="encoder_hidden")(dropout(signal.reshape(-1, batch))))
-        latents = nn.sigmoid(Dense(len(used), name="latent")(dropout(hidden))) * used[:, None]
+        kernel = self.kernel("input", xavier_bound(TAPS * channels, TAPS * FILTERS), channels, FILTERS)
+        by_tap = kernel.swapaxes(1, 2).reshape(-1, channels) @ inputs.reshape(-1, channels).T
+        taps = jnp.unstack(by_tap.reshape(TAPS, FILTERS, time, batch))
+        signal, is_later = pool(self.activate("input", reduce(jnp.add, map(seen_by_tap, taps, range(TAPS)))))
+        kernel = self.kernel("encoder", xavier_bound(TAPS * FILTERS, TAPS * FILTERS), FILTERS, FILTERS)
+        flat = self.activate("encoder", convolve(kernel, signal)).reshape(flat_size, batch)
+        hidden = elu(Dense(HIDDEN, name="encoder_hidden")(flat * keep[0]))
+        logits = Dense(len(used), name="latent")(hidden * keep[1])
 
-        hidden = nn.sigmoid(Dense(HIDDEN, name="decoder_hidden")(latents))
-        flat = nn.elu(Dense(signal.size // batch, name="decoder_flat")(dropout(hidden)))
-        signal = dropout(flat).reshape(signal.shape)
-        signal = self.convolve(signal, "decoder_kernel", uniform_by_fan(TAPS * FILTERS))
-        patches = patches_of(unpool(self.activate(signal, "decoder_norm"), is_later, time))
+        hidden = sigmoid(Dense(HIDDEN, name="decoder_hidden")(latents_of(logits, used)))
+        flat = elu(Dense(flat_size, name="decoder_flat")(hidden * keep[2]))
+        kernel = self.kernel("decoder", torch_bound(TAPS * FILTERS), FILTERS, FILTERS)
+        signal = self.activate("decoder", convolve(kernel, (flat * keep[3]).reshape(signal.shape)))
+        signal = unpool(signal, is_later, time)
 
-        # The wide convolution is linear, so its statistics follow from those of its few inputs.
-        kernel = self.param("output_kernel", uniform_by_fan(TAPS * channels), (TAPS, FILTERS, channels))
-        kernel = kernel.reshape(-1, channels)
-        mean, covariance = moments(patches, self.device_axes)
-        variance = jnp.maximum((kernel * (covariance @ kernel)).sum(0), 0)
-        gain, shift = Norm(self.training, name="output_norm")(mean @ kernel, variance)
-        time_weights = Dense(time, name="output_time").parameters(time)
-        return latents, WideLayers(kernel * gain, shift, *time_weights), patches
+        kernel = self.kernel("output", torch_bound(TAPS * channels), FILTERS, channels).reshape(-1, channels)
+        gain, shift = Norm(self.training, name="output_norm")(
+            *convolution_moments(kernel, signal, self.device_axes)
+        )
+        time_weights = Dense(time, name="output_time").weights(time)
+        return logits, WideLayers(jnp.vstack([kernel * gain, shift]), *time_weights), signal
 
-    def convolve(self, signal: Array, name: str, initializer: nn.initializers.Initializer) -> Array:
-        kernel = self.param(name, initializer, (TAPS, FILTERS, FILTERS))
-        return jnp.einsum("pf,ptb->ftb", kernel.reshape(-1, FILTERS), patches_of(signal))
+    def kernel(self, layer: str, bound: nn.initializers.Initializer, inputs: int, outputs: int) -> Array:
+        return self.param(f"{layer}_kernel", bound, (TAPS, inputs, outputs), jnp.float32)
 
-    def activate(self, signal: Array, name: str) -> Array:
-        mean, covariance = moments(signal, self.device_axes)
-        gain, shift = Norm(self.training, name=name)(mean, jnp.diagonal(covariance))
-        return nn.elu(signal * gain[:, None, None] + shift[:, None, None])
+    def activate(self, layer: str, signal: Array) -> Array:
+        samples = signal.reshape(FILTERS, -1)
+        mean, mean_square = jax.lax.pmean((samples.mean(1), jnp.mean(samples**2, 1)), self.device_axes)
+        gain, shift = Norm(self.training, name=f"{layer}_norm")(mean, mean_square - mean**2)
+        return elu(signal * gain[:, None, None] + shift[:, None, None])
+
+
+def random_variables(key: Array, used: Array, channels: int, time: int) -> Variables:
+    """Return untrained variables for the modules of `used [M, D]`.
+
+    `Autoencoder.init` gives each weight the bound of its uniform distribution, so that one draw serves all.
+    A draw for each array would take ten seconds to compile.
+    """
+    bounds = Autoencoder().init(key, jnp.zeros((time, 1, channels), jnp.float32), used[0])
+    flat, unravel = ravel_pytree(bounds)
+
+    def scaled(draws: Array) -> Variables:
+        return jax.tree.map_with_path(
+            lambda path, bound, draw: bound if "_norm" in jax.tree_util.keystr(path) else bound * draw,
+            bounds,
+            unravel(draws),
+        )
+
+    return jax.vmap(scaled)(jax.random.uniform(key, (len(used), flat.size), jnp.float32, -1, 1))

@@ -21,7 +21,7 @@ class Quantiles(NamedTuple):
 def fit_quantiles(samples: Array, count: Array | int | None = None, size: int = 1000) -> Quantiles:
     """Return `size` evenly spaced quantiles of the first `count` rows of `samples [rows, ...]`.
 
-    With fewer rows than that, every row is a quantile and the last one repeats.
+    They are `numpy.quantile`'s. With fewer rows than `size`, each is a quantile and the last one repeats.
     """
     count = len(samples) if count is None else count
     flat = samples.reshape(len(samples), -1)
@@ -40,7 +40,7 @@ def fit_quantiles(samples: Array, count: Array | int | None = None, size: int = 
 def quantile_transform(quantiles: Quantiles, values: Array) -> Array:
     """Return the level in [0, 1] of each of `values [N, ...]`, by linear interpolation.
 
-    This is scikit-learn's `QuantileTransformer` with uniform output, except that tied values map to the
+    This follows scikit-learn's `QuantileTransformer` with uniform output, except that tied values map to the
     middle of their levels even when they are the lowest or the highest. NaN stays NaN.
     """
     levels = quantiles.levels

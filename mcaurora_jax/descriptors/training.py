@@ -2,22 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
-from jax.sharding import PartitionSpec
+from jax.flatten_util import ravel_pytree
 
 from mcaurora_jax.descriptors.diversity import correlation_matrix_distance, covariance_sum
-from mcaurora_jax.descriptors.network import Autoencoder
+from mcaurora_jax.descriptors.network import Autoencoder, Variables, dropout_scales, latents_of
 from mcaurora_jax.descriptors.reconstruction import reconstruction_loss
-from mcaurora_jax.sharding import current_mesh
+from mcaurora_jax.sharding import current_mesh, over_devices, replicated, split_by_row
 
 Diversity = Literal["none", "outputs", "covmin", "covmax", "cmd"]
-Variables = dict[str, Any]
-"""Flax's `params` and `batch_stats`, with a leading axis of modules on every array."""
 
 
 @dataclass(frozen=True)
@@ -28,19 +27,23 @@ class Objective:
     weight: float
 
     def __call__(
-        self, variables: Variables, used: Array, inputs: Array, key: Array, device_axes: tuple[str, ...] = ()
+        self,
+        variables: Variables,
+        used: Array,
+        inputs: Array,
+        dropout: Array,
+        device_axes: tuple[str, ...] = (),
     ) -> tuple[Array, Variables]:
-        """Return the loss on `inputs [time, batch, channels]`, and the updated `batch_stats`."""
+        """Return the loss on `inputs [time, batch, channels]`, and the updated `batch_stats`.
 
-        def apply(variables: Variables, used: Array, key: Array) -> Any:
-            network = Autoencoder(training=True, device_axes=device_axes)
-            return network.apply(variables, inputs, used, rngs={"dropout": key}, mutable="batch_stats")
-
-        (latents, layers, patches), updates = jax.vmap(apply)(
-            variables, used, jax.random.split(key, len(used))
+        If the batch is spread over `device_axes`, its loss is the mean of what the devices return.
+        """
+        apply = partial(Autoencoder(training=True, device_axes=device_axes).apply, mutable="batch_stats")
+        (logits, layers, signals), updates = jax.vmap(apply, (0, None, 0, 0))(
+            variables, inputs, used, dropout
         )
-        loss = reconstruction_loss(layers, patches, inputs, self.weight if self.diversity == "outputs" else 0)
-        latents = jax.lax.all_gather(latents, device_axes, axis=2, tiled=True)
+        loss = reconstruction_loss(layers, signals, inputs, self.weight if self.diversity == "outputs" else 0)
+        latents = jax.lax.all_gather(latents_of(logits, used), device_axes, axis=2, tiled=True)
         match self.diversity:
             case "covmin":
                 loss += self.weight * covariance_sum(latents)
@@ -48,7 +51,32 @@ class Objective:
                 loss -= self.weight * covariance_sum(latents)
             case "cmd":
                 loss -= self.weight * correlation_matrix_distance(latents, used)
-        return loss, updates
+        return loss, dict(updates)
+
+
+def cut_into_batches(
+    read: Callable[[Array], Array], rows: Array, count: Array, size: int
+) -> tuple[Array, Array]:
+    """Lay out the first `count` of `rows` once, so that no gradient step has to gather or transpose them.
+
+    `read(rows)` gives inputs [time, batch, channels]. Returns [devices, slots, time, share, channels], with
+    each device's share of every batch on that device, and the number of slots filled. `size` is rounded up
+    to a multiple of the devices, and the last batch is completed from the first rows.
+    """
+    devices = current_mesh().size
+    share = -(-size // devices)
+    size = share * devices
+
+    def batch(slot: Array | int) -> Array:
+        inputs = read(rows[(slot * size + jnp.arange(size)) % count])
+        return inputs.reshape(len(inputs), devices, share, -1).swapaxes(0, 1)
+
+    def fill(slot: Array, batches: Array) -> Array:
+        return split_by_row(jax.lax.dynamic_update_index_in_dim(batches, batch(slot), slot, axis=1))
+
+    filled = -(-count // size)
+    empty = jnp.zeros((devices, -(-len(rows) // size), *jax.eval_shape(batch, 0).shape[1:]), jnp.float32)
+    return jax.lax.fori_loop(0, filled, fill, split_by_row(empty)), filled
 
 
 def train(
@@ -56,41 +84,37 @@ def train(
     variables: Variables,
     used: Array,
     objective: Objective,
-    read: Callable[[Array], Array],
-    steps: Array,
-    batch_size: int,
+    batches: Array,
+    filled: Array,
+    epochs: int,
     learning_rate: float,
 ) -> Variables:
-    """Take `steps` steps of a fresh Adam, whose rate falls linearly to zero.
-
-    `read(positions)` gives the inputs [time, batch, channels] at those positions of an endless stream of
-    samples. The batch is rounded up to a multiple of the number of devices.
-    """
-    mesh = current_mesh()
-    is_spread = mesh.size > 1 and not jax.sharding.get_abstract_mesh().manual_axes
-    device_axes, devices = (mesh.axis_names, mesh.size) if is_spread else ((), 1)
-    share = -(-batch_size // devices)
+    """Pass over the result of `cut_into_batches` with a fresh Adam, whose rate falls linearly to zero."""
+    devices, _, time, share, _ = batches.shape
+    device_axes = current_mesh().axis_names if devices > 1 else ()
+    steps = epochs * filled
     optimiser = optax.adam(lambda step: learning_rate * (1 - step / steps))
+    # One vector of weights means one exchange between devices, and one update to compile.
+    first_weights, unravel = ravel_pytree(variables["params"])
 
-    def descend(variables: Variables) -> Variables:
-        device = jax.lax.axis_index(device_axes) if is_spread else 0
+    def descend(own_batches: Array, device: Array) -> Any:
+        def loss(weights: Array, statistics: Variables, step: Array) -> tuple[Array, Variables]:
+            # The barrier keeps XLA from copying the batch out again for each layer that reads it.
+            inputs = jax.lax.optimization_barrier(own_batches[0, step % filled])
+            dropout = dropout_scales(
+                jax.random.fold_in(key, step * devices + device[0]), len(used), time, share
+            )
+            return objective({"params": unravel(weights), **statistics}, used, inputs, dropout, device_axes)
 
-        def update(step: Array, carry: tuple[Variables, optax.OptState]) -> tuple[Variables, optax.OptState]:
-            variables, optimiser_state = carry
-            piece = step * devices + device
-            inputs = read(piece * share + jnp.arange(share))
+        def update(step: Array, carry: tuple[Any, Variables, optax.OptState]) -> tuple[Any, ...]:
+            weights, statistics, moments = carry
+            gradient, statistics = jax.grad(loss, has_aux=True)(weights, statistics, step)
+            change, moments = optimiser.update(jax.lax.pmean(gradient, device_axes), moments)
+            return optax.apply_updates(weights, change), statistics, moments
 
-            def loss(params: Variables) -> tuple[Array, Variables]:
-                dropout_key = jax.random.fold_in(key, piece)
-                return objective({**variables, "params": params}, used, inputs, dropout_key, device_axes)
+        start = first_weights, {"batch_stats": variables["batch_stats"]}, optimiser.init(first_weights)
+        return jax.tree.map(lambda learned: learned[None], jax.lax.fori_loop(0, steps, update, start)[:2])
 
-            gradient, statistics = jax.grad(loss, has_aux=True)(variables["params"])
-            change, optimiser_state = optimiser.update(jax.lax.pmean(gradient, device_axes), optimiser_state)
-            return {"params": optax.apply_updates(variables["params"], change), **statistics}, optimiser_state
-
-        return jax.lax.fori_loop(0, steps, update, (variables, optimiser.init(variables["params"])))[0]
-
-    if not is_spread:
-        return descend(variables)
-    whole = PartitionSpec()
-    return jax.shard_map(descend, mesh=mesh, in_specs=whole, out_specs=whole, check_vma=False)(variables)
+    copies = replicated(over_devices(descend, batches, jnp.arange(devices)))
+    weights, statistics = jax.tree.map(lambda by_device: by_device[0], copies)
+    return {"params": unravel(weights), **statistics}
