@@ -6,7 +6,7 @@ from mcaurora_jax.containers import Grids
 from mcaurora_jax.descriptors import Autoencoders, HandFeatures
 from mcaurora_jax.emitters import GeneticEmitter, Offspring, PolynomialMutation
 from mcaurora_jax.experiment.assembly import preset
-from mcaurora_jax.metrics import Statistics, measure
+from mcaurora_jax.metrics import Statistics, cqd, cqd_hypervolume, cqd_threshold, measure
 from mcaurora_jax.types import DescriptorModel, Evaluation, Task
 
 __all__ = [
@@ -23,6 +23,9 @@ __all__ = [
     "State",
     "Statistics",
     "Task",
+    "cqd",
+    "cqd_hypervolume",
+    "cqd_threshold",
     "measure",
     "metrics",
     "preset",
