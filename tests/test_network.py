@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.sharding import Mesh, PartitionSpec
 
 from mcaurora_jax.descriptors.activations import elu, sigmoid
 from mcaurora_jax.descriptors.diversity import correlation_matrix_distance, covariance_sum
@@ -117,13 +116,8 @@ def test_training_gradients_match_plain_flax(dimensions, channels, time, batch, 
         term = {"none": 0, "outputs": -outputs_equation(outputs), "covmin": covariance_equation(latents, jnp)}
         return ((outputs - inputs) ** 2).mean() + 0.7 * term[diversity], statistics
 
-    @partial(
-        jax.shard_map,
-        mesh=Mesh(np.array([jax.devices()[device] for device in range(devices)]), ("batch",)),
-        in_specs=(PartitionSpec(), PartitionSpec(None, "batch"), PartitionSpec(None, None, "batch")),
-        out_specs=PartitionSpec(),
-        check_vma=False,
-    )
+    # A named `vmap` exchanges values as the devices of a mesh do.
+    @partial(jax.vmap, in_axes=(None, 0, 0), out_axes=None, axis_name="batch")
     def tuned(params, inputs, dropout):
         def loss(params):
             return Objective(diversity, 0.7)(
@@ -133,7 +127,8 @@ def test_training_gradients_match_plain_flax(dimensions, channels, time, batch, 
         return jax.lax.pmean(jax.value_and_grad(loss, has_aux=True)(params), "batch")
 
     expected, expected_gradient = jax.jit(jax.value_and_grad(plain_loss, has_aux=True))(variables["params"])
-    result, gradient = jax.jit(tuned)(variables["params"], inputs, dropout)
+    shares = np.stack(np.split(inputs, devices, axis=1)), np.stack(np.split(dropout, devices, axis=2))
+    result, gradient = jax.jit(tuned)(variables["params"], *shares)
     chex.assert_trees_all_close(result, expected, rtol=1e-4, atol=1e-6)
     for ours, theirs in zip(jax.tree.leaves(gradient), jax.tree.leaves(expected_gradient), strict=True):
         # Some gradients are tiny, so each array is held to its own scale.
