@@ -1,0 +1,99 @@
+"""Running many episodes of the walker through a pool of lanes, each refilled when its episode ends."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from mcaurora_jax.physics.tuning import on_cpu
+from mcaurora_jax.physics.vectors import select
+from mcaurora_jax.physics.world import World, new_world
+from mcaurora_jax.tasks import walker_rules
+from mcaurora_jax.tasks.policy import Policy
+from mcaurora_jax.tasks.walker_rules import OBSERVATION_SIZE, Outcome
+
+CPU_LANES = 512
+"""Enough to fill groups of like walkers, and few enough to stay in cache."""
+
+
+class Moment(NamedTuple):
+    """One step of N lanes."""
+
+    episodes: Array
+    actions: Array
+    """[4, N]"""
+    outcome: Outcome
+    last: Array
+    """[N], whether the episode stops here."""
+
+
+class _Pool(NamedTuple):
+    world: World
+    observations: Array
+    episodes: Array
+    """[N], past the last episode for an idle lane."""
+    lived: Array
+    """[N], the steps so far, and −1 before the step that Gymnasium's reset takes."""
+
+
+def run_episodes(
+    policy: Policy,
+    genomes: Array,
+    heights: Array,
+    pushes: Array,
+    steps: int,
+    windows: int,
+    record: Callable[[Moment], Array],
+) -> tuple[Array, Array]:
+    """Run E episodes of at most `steps`, an equal number for each genome in turn.
+
+    Args:
+        genomes: [G, genes], where G divides E.
+        heights: [E, 200].
+        pushes: [E].
+        record: gives the C numbers [C, N] to keep of a step.
+
+    Returns:
+        The sums [E, windows, C] of what was recorded in each window of time, and the lengths [E].
+    """
+    total = len(pushes)
+    layers = policy.layers(genomes)
+
+    def fresh(episodes: Array) -> _Pool:
+        rows = jnp.minimum(episodes, total - 1)
+        unseen = jnp.zeros((OBSERVATION_SIZE, len(rows)), jnp.float32)
+        return _Pool(new_world(pushes[rows], heights, rows), unseen, episodes, jnp.full_like(rows, -1))
+
+    def advance(state: tuple[_Pool, Array, Array]) -> tuple[_Pool, Array, Array]:
+        pool, started, sums = state
+        live, rows = pool.episodes < total, jnp.minimum(pool.episodes, total - 1)
+        own_layers = [
+            layer.at[rows // (total // len(genomes))].get(mode="promise_in_bounds") for layer in layers
+        ]
+        actions = jnp.where(pool.lived < 0, 0, policy.act(own_layers, pool.observations.T).T)
+        world, outcome = walker_rules.step(pool.world, actions, heights, rows, live)
+        counts = live & (pool.lived >= 0)
+        last = counts & (outcome.ended | (pool.lived + 1 == steps))
+
+        recorded = record(Moment(rows, actions, outcome, last))
+        recorded = jnp.concatenate([recorded, jnp.ones_like(recorded[:1])])
+        window = jnp.where(counts, rows * windows + pool.lived * windows // steps, len(sums))
+        sums = sums.at[window].add(recorded.T, mode="drop")
+
+        following = started + jnp.cumsum(last, dtype=jnp.int32) - 1
+        pool = _Pool(world, outcome.observations, pool.episodes, pool.lived + 1)
+        return select(last, fresh(following), pool), following[-1] + 1, sums
+
+    lanes = min(total, CPU_LANES) if on_cpu() else total
+    pool = fresh(jnp.arange(lanes, dtype=jnp.int32))
+    row = pool.observations[0]
+    blank = Moment(
+        pool.episodes, pool.observations[:4], Outcome(pool.observations, row, row > 0, row), row > 0
+    )
+    sums = jnp.zeros((total * windows, len(record(blank)) + 1), jnp.float32)
+    _, _, sums = lax.while_loop(
+        lambda state: (state[0].episodes < total).any(), advance, (pool, jnp.int32(lanes), sums)
+    )
+    sums = sums.reshape(total, windows, -1)
+    return sums[..., :-1], sums[..., -1].sum(1).astype(jnp.int32)
