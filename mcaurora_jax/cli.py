@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import fields
+from dataclasses import asdict, fields
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, get_args
@@ -27,37 +27,47 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. The status is 0, or 2 after an error, or 130 if a run was stopped."""
     started = time.monotonic()
     try:
-        arguments = _parse(argv)
-        if arguments.command == "presets":
-            Console().print(presets_table(PRESETS))
-            return 0
-        if arguments.command == "run":
-            settings = _chosen_settings(arguments)
-            name = f"{Path(arguments.source).stem}-seed{settings.seed}-{time.strftime('%Y%m%d-%H%M%S')}"
-            folder = RunFolder(arguments.out or Path("runs", name))
-            folder.check_unused()
-        else:
-            folder = RunFolder(arguments.folder)
-            settings = folder.read_settings()
-            if folder.holds(SUMMARY):
-                print(f"{folder.path} is finished; its results are in {SUMMARY}")
+        with _as_bad_input():
+            arguments = _parse(argv)
+            if arguments.command == "presets":
+                Console().print(presets_table(PRESETS))
                 return 0
+            settings, folder = _settings_and_folder(arguments)
+        if folder.holds(SUMMARY):
+            print(f"{folder.path} is finished; its results are in {SUMMARY}")
+            return 0
         return _search(settings, folder.path, arguments, started)
-    except (ValueError, OSError) as error:
+    except (_BadInput, OSError) as error:
         print(f"mcaurora: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130
 
 
-def _chosen_settings(arguments: argparse.Namespace) -> Settings:
+class _BadInput(Exception):
+    """Reported in one line. Any other ValueError is a bug, and keeps its traceback."""
+
+
+@contextmanager
+def _as_bad_input() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise _BadInput(error) from error
+
+
+def _settings_and_folder(arguments: argparse.Namespace) -> tuple[Settings, RunFolder]:
+    if arguments.command == "resume":
+        folder = RunFolder(arguments.folder)
+        return folder.read_settings(), folder
     file = Path(arguments.source)
     is_file = file.suffix.lower() == ".toml"
     base = PRESETS["default"].changed_by_file(file) if is_file else preset_settings(arguments.source)
-    flags = vars(arguments)
-    return base.changed(
-        {setting.name: flags[setting.name] for setting in fields(base) if setting.name in flags}
-    )
+    settings = base.changed({name: value for name, value in vars(arguments).items() if name in asdict(base)})
+    fresh = Path("runs", f"{file.stem}-seed{settings.seed}-{time.strftime('%Y%m%d-%H%M%S')}")
+    folder = RunFolder(arguments.out or fresh)
+    folder.check_unused()
+    return settings, folder
 
 
 def _search(settings: Settings, path: Path, arguments: argparse.Namespace, started: float) -> int:
@@ -69,9 +79,11 @@ def _search(settings: Settings, path: Path, arguments: argparse.Namespace, start
     from mcaurora_jax.report.progress import follow
 
     devices.configure()
-    algo = assemble(settings)
-    if arguments.distributed or arguments.coordinator:
-        devices.join_cluster(arguments.coordinator, arguments.processes, arguments.process_id)
+    with _as_bad_input():
+        algo = assemble(settings)
+        cluster = arguments.coordinator, arguments.processes, arguments.process_id
+        if arguments.distributed or cluster != (None, None, None):
+            devices.join_cluster(*cluster)
     folder = RunFolder(path, writable=jax.process_index() == 0)
     console = Console(quiet=not folder.writable, markup=False, emoji=False, highlight=False)
     if arguments.command == "run":
@@ -81,6 +93,8 @@ def _search(settings: Settings, path: Path, arguments: argparse.Namespace, start
     )
     with jax.set_mesh(devices.whole_mesh()):
         run = Run(algo, settings, folder, started)
+        with _as_bad_input():
+            run.load_checkpoint()
         with _stopping_on_signals(run):
             follow(run, console)
         if not run.finished:

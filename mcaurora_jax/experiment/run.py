@@ -35,7 +35,7 @@ class Log:
 
 
 class Run:
-    """The run in a folder, from its checkpoint if it has one."""
+    """A search that writes to a run folder."""
 
     def __init__(self, algo: MCAurora, settings: Settings, folder: RunFolder, started: float) -> None:
         """`started` is when the command began, by `time.monotonic`."""
@@ -46,14 +46,25 @@ class Run:
         self._step = jax.jit(self._measured_step, donate_argnums=0)
         self.state: State = jax.jit(lambda seed: algo.empty(_key(seed, 0)))(self._seed)
         self.log = Log()
-        if folder.holds(CHECKPOINT):
-            self._load()
-        self._started = started - self.log.seconds
+        self._started = started
         self._saved = time.monotonic()
 
     @property
     def finished(self) -> bool:
         return self.log.batches >= self.total_batches
+
+    def load_checkpoint(self) -> None:
+        """Continue from the folder's checkpoint, if it has one."""
+        if not self.folder.holds(CHECKPOINT):
+            return
+        path = self.folder.path / CHECKPOINT
+        try:
+            with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
+                self.log = Log(**json.loads(arrays["log"].item()))
+                self.state = restore(self.state, arrays)
+        except (zipfile.BadZipFile, ValueError) as error:
+            raise ValueError(f"cannot continue from {path}: {error}") from None
+        self._started -= self.log.seconds
 
     def batches(self) -> Iterator[Info]:
         """Run to the end, or until `stop_requested` is set in any process, and then save."""
@@ -128,15 +139,6 @@ class Run:
         log = np.bytes_(json.dumps(asdict(self.log)).encode())
         self.folder.write_arrays(CHECKPOINT, itertools.chain([("log", log)], state_arrays(self.state)))
         self._saved = time.monotonic()
-
-    def _load(self) -> None:
-        path = self.folder.path / CHECKPOINT
-        try:
-            with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
-                self.log = Log(**json.loads(arrays["log"].item()))
-                self.state = restore(self.state, arrays)
-        except (zipfile.BadZipFile, ValueError) as error:
-            raise ValueError(f"cannot continue from {path}: {error}") from None
 
 
 def _key(seed: Array, index: Array | int) -> Array:
