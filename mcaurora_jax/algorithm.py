@@ -1,7 +1,6 @@
 """MC-AURORA (Cazenille, 2021): quality-diversity search in several containers with learned descriptors."""
 
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -165,10 +164,10 @@ class MCAurora:
         ) // period
 
     def _describe(self, model: Any, solutions: Solutions) -> Array:
-        describe = partial(self.descriptors.describe, model)
-        return replicated(over_devices(describe, solutions.observations, solutions.features)).astype(
-            jnp.float32
-        )
+        def describe(observations: Array, features: Array, model: Any) -> Array:
+            return self.descriptors.describe(model, observations, features).astype(jnp.float32)
+
+        return replicated(over_devices(describe, solutions.observations, solutions.features, model=model))
 
     def _retrain(self, key: Array, model: Any, depot: Depot) -> tuple[Any, Elites, Losses]:
         """Fit the model, then offer the whole depot to every container, emptied."""

@@ -17,20 +17,28 @@ def current_mesh() -> Mesh | AbstractMesh:
     return Mesh(np.array(jax.local_devices()), ("batch",)) if ambient.empty else ambient
 
 
-def over_devices(function: Callable[..., Result], *batches: Any) -> Result:
+def over_devices(function: Callable[..., Result], *batches: Any, **common: Any) -> Result:
     """Give each device of the current mesh an equal share of the rows, and join the results.
 
     Every array in `batches` and in the result has one row for each item, and rows are independent.
+    Each device gets all of `common`, as keywords. Pass traced values this way: a closure over them keeps
+    their outer mesh, which JAX refuses in `zeros_like`, `%` and other operations.
     """
     mesh = current_mesh()
     if mesh.size == 1 or jax.sharding.get_abstract_mesh().manual_axes:
-        return function(*batches)
+        return function(*batches, **common)
     rows = len(jax.tree.leaves(batches)[0])
     if spare := -rows % mesh.size:
         batches = jax.tree.map(lambda batch: batch[jnp.arange(rows + spare) % rows], batches)
     by_row = PartitionSpec(mesh.axis_names)
-    sharded = jax.shard_map(function, mesh=mesh, in_specs=by_row, out_specs=by_row, check_vma=False)
-    return jax.tree.map(lambda result: result[:rows], sharded(*batches))
+    sharded = jax.shard_map(
+        lambda batches, common: function(*batches, **common),
+        mesh=mesh,
+        in_specs=(by_row, PartitionSpec()),
+        out_specs=by_row,
+        check_vma=False,
+    )
+    return jax.tree.map(lambda result: result[:rows], sharded(batches, common))
 
 
 def _laid_out(arrays: Result, split_rows: bool) -> Result:

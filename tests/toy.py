@@ -63,9 +63,10 @@ def use_toys(patch=setattr):
     patch(assembly, "Autoencoders", lambda period, **_: Rotating(period))
 
 
-SMALL_RUN = (
-    "--grids 5x5 4x3x2 7 --batch-size 25 --initial-population 50 --depot-size 91 --period 30 --evaluations 500"
-).split()
+SMALL_RUN = [
+    *("--grids", "5x5", "4x3x2", "7", "--batch-size", "25", "--initial-population", "50"),
+    *("--depot-size", "91", "--period", "30", "--evaluations", "500"),
+]
 """Twenty generations with several retrainings, in which the depot fills and recycles its rows."""
 
 
