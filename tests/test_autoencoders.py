@@ -184,3 +184,8 @@ def test_a_diversity_term_with_nothing_to_compare_is_refused(diversity, dimensio
 def test_observations_need_channels_and_time():
     with pytest.raises(ValueError, match=r"shape \[N, channels, time\], got \(4, 3\)"):
         MODEL.init(KEY, None, (2,), Evaluation(None, np.zeros((4, 3)), None, None))
+
+
+def test_observations_keep_their_shape(untrained):
+    with pytest.raises(ValueError, match=r"observations must have shape \[N, 5, 7\]"):
+        MODEL.describe(untrained, np.zeros((4, 7, 5)), None)

@@ -38,6 +38,9 @@ class Ensemble(NamedTuple):
 
     def inputs(self, observations: Array) -> Array:
         """Turn `observations [batch, channels, time]` into the network's scaled [time, batch, channels]."""
+        channels, time = len(self.low), self.variables["params"]["output_time"]["bias"].shape[1]
+        if observations.shape[1:] != (channels, time):
+            raise ValueError(f"observations must have shape [N, {channels}, {time}], as they had in `init`")
         return fraction_of_range(observations.astype(jnp.float32).transpose(2, 0, 1), self.low, self.high)
 
     def apply(self, inputs: Array) -> Any:
