@@ -1,16 +1,17 @@
 """Keeping one body out of the ground: friction and normal impulses, and position corrections."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from mcaurora_jax.physics.bodies import LINEAR_SLOP, Material, Pose, Velocity, shape_of
 from mcaurora_jax.physics.collision import NO_POINT, TOUCHING_DISTANCE, Manifold
-from mcaurora_jax.physics.contacts import SLOTS, Impulses
-from mcaurora_jax.physics.tuning import for_used_slots, in_stages, one_pass
-from mcaurora_jax.physics.vectors import Rotation, Tree, Vec, clamp, greatest, least, select
+from mcaurora_jax.physics.contacts import Impulses
+from mcaurora_jax.physics.tuning import for_rows, in_stages, one_pass
+from mcaurora_jax.physics.vectors import Rotation, Vec, clamp, get_row, greatest, least, select, set_row
 
 VELOCITY_SWEEPS = 180
 MAX_CORRECTION = 0.2  # m a sweep
@@ -35,9 +36,32 @@ class ContactConstraint(NamedTuple):
     """The symmetric 2×2 mass of both normal impulses at once: first, mixed and second entry."""
 
 
+def blank(shape: tuple[int, ...]) -> tuple[ContactConstraint, Impulses]:
+    zero = jnp.zeros(shape, jnp.float32)
+    point = PointConstraint(zero, zero, zero, zero)
+    constraint = ContactConstraint(Vec(zero, zero), (point, point), zero, (zero, zero, zero))
+    return constraint, Impulses((zero, zero), (zero, zero))
+
+
 @one_pass
-def prepare(body: Array, pose: Pose, manifold: Manifold) -> ContactConstraint:
-    inverse_mass, inverse_inertia, _ = shape_of(body).material
+def start(
+    body: Array, pose: Pose, velocity: Velocity, manifold: Manifold, stored: Impulses
+) -> tuple[Velocity, ContactConstraint, Impulses]:
+    """Prepare a contact, and apply its impulses of the previous step."""
+    material = shape_of(body).material
+    constraint = prepare(material, pose, manifold)
+    held = where_solved(constraint, stored, blank(())[1])
+    push = constraint.normal * sum(held.normal) + constraint.normal.right() * sum(held.tangent)
+    twist = sum(
+        point.normal_lever * normal + point.tangent_lever * tangent
+        for point, normal, tangent in zip(constraint.points, *held, strict=True)
+    )
+    linear = velocity.linear + push * material.inverse_mass
+    return Velocity(linear, velocity.angular + twist * material.inverse_inertia), constraint, held
+
+
+def prepare(material: Material, pose: Pose, manifold: Manifold) -> ContactConstraint:
+    inverse_mass, inverse_inertia, _ = material
     rotation = Rotation.by(pose.angle)
     normal = manifold.axis.in_world(rotation)
     levers = []
@@ -87,57 +111,32 @@ def where_solved(constraint: ContactConstraint, impulses: Impulses, otherwise: I
     )
 
 
-def warm_start(
-    material: Material, velocity: Velocity, constraint: ContactConstraint, impulses: Impulses
-) -> Velocity:
-    """Apply the impulses [SLOTS, ...] of the previous step to bodies [...]."""
-    push = constraint.normal * sum(impulses.normal) + constraint.normal.right() * sum(impulses.tangent)
-    twist = sum(
-        point.normal_lever * normal + point.tangent_lever * tangent
-        for point, normal, tangent in zip(constraint.points, *impulses, strict=True)
-    )
-    push, twist = jax.tree.map(sum, (push, twist))
-    return Velocity(
-        velocity.linear + push * material.inverse_mass, velocity.angular + twist * material.inverse_inertia
-    )
-
-
 def sweep_velocity(
-    material: Material, velocity: Velocity, constraints: ContactConstraint, impulses: Impulses, used: Array
+    material: Material,
+    velocity: Velocity,
+    constraints: ContactConstraint,
+    held: Impulses,
+    bounds: Sequence[Any],
 ) -> tuple[Velocity, Impulses]:
-    """Solve a body's contacts [SLOTS, N] once, in order."""
+    """Solve a body's contacts once: the rows between `bounds` of a table [rows, N]."""
 
-    def solve_slot(slot: Array, state: tuple[Velocity, Impulses]) -> tuple[Velocity, Impulses]:
-        velocity, impulses = state
-        velocity, change = _solve_velocity(material, velocity, *_in_slot((constraints, impulses), slot))
-        return velocity, jax.tree.map(
-            lambda total, old, part: lax.dynamic_update_index_in_dim(
-                total, old + part, slot, 0, allow_negative_indices=False
-            ),
-            impulses,
-            _in_slot(impulses, slot),
-            change,
-        )
+    def solve_row(row: Array, state: tuple[Velocity, Impulses]) -> tuple[Velocity, Impulses]:
+        velocity, held = state
+        velocity, change = _solve_velocity(material, velocity, *get_row((constraints, held), row))
+        return velocity, set_row(held, row, jax.tree.map(jnp.add, get_row(held, row), change))
 
-    return for_used_slots(used, SLOTS, solve_slot, (velocity, impulses))
+    return for_rows(bounds, solve_row, (velocity, held))
 
 
 def sweep_position(
-    material: Material, pose: Pose, manifolds: Manifold, used: Array, moving: Array, rate: float
+    material: Material, pose: Pose, manifolds: Manifold, bounds: Sequence[Any], moving: Array, rate: float
 ) -> tuple[Pose, Array]:
-    """Push `moving` bodies out of their contacts [SLOTS, N] once. Also return the deepest overlap met."""
+    """Push `moving` bodies out of their contacts once. Also return the deepest overlap met."""
 
-    def solve_slot(slot: Array, state: tuple[Pose, Array]) -> tuple[Pose, Array]:
-        return _solve_position(material, *state, _in_slot(manifolds, slot), moving, rate)
+    def solve_row(row: Array, state: tuple[Pose, Array]) -> tuple[Pose, Array]:
+        return _solve_position(material, *state, get_row(manifolds, row), moving, rate)
 
-    return for_used_slots(used, SLOTS, solve_slot, (pose, jnp.zeros_like(pose.angle)))
-
-
-def _in_slot(record: Tree, slot: Any) -> Tree:
-    return jax.tree.map(
-        lambda array: lax.dynamic_index_in_dim(array, slot, keepdims=False, allow_negative_indices=False),
-        record,
-    )
+    return for_rows(bounds, solve_row, (pose, jnp.zeros_like(pose.angle)))
 
 
 @in_stages

@@ -145,7 +145,8 @@ def _edges_around(first: Array, heights: Array, rows: Array) -> Edge:
     row = jax.lax.broadcasted_iota(jnp.int32, (NEARBY, *first.shape), 0)
     offset = row - first % NEARBY
     index = first + jnp.where(offset < 0, offset + NEARBY, offset)
-    return Edge(index, height_at(heights, rows, index), height_at(heights, rows, index + 1))
+    starts, last_end = height_at(heights, rows, index), height_at(heights, rows, first + NEARBY)
+    return Edge(index, starts, jnp.where(index + 1 == first + NEARBY, last_end, jnp.roll(starts, -1, axis=0)))
 
 
 def _in_reach(box: Box, edges: Edge) -> Array:

@@ -11,9 +11,9 @@ from mcaurora_jax.physics import contact_solver
 from mcaurora_jax.physics.bodies import LINEAR_SLOP, TIME_STEP, Material, Pose, Velocity, integrate, shape_of
 from mcaurora_jax.physics.collision import NO_POINT, Manifold
 from mcaurora_jax.physics.contact_solver import VELOCITY_SWEEPS, ContactConstraint
-from mcaurora_jax.physics.contacts import NEARBY, UNBORN, Contacts, Impulses, solving_order, track, update
+from mcaurora_jax.physics.contacts import SLOTS, UNBORN, Contacts, Impulses, solving_order, track, update
 from mcaurora_jax.physics.impact_time import Move, may_hit, time_of_impact
-from mcaurora_jax.physics.tuning import one_call, until_settled
+from mcaurora_jax.physics.tuning import most, one_call, one_pass, until_settled
 from mcaurora_jax.physics.vectors import greatest, least, select
 
 MAX_IMPACTS = 9
@@ -22,6 +22,8 @@ POSITION_SWEEPS = 20
 CORRECTION_RATE = 0.75
 ALLOWED_OVERLAP = 1.5 * LINEAR_SLOP
 LATEST_IMPACT = 1 - 10 * float(jnp.finfo(jnp.float32).eps)
+REPEAT_CHECK = 12
+"""Sweeps between two looks for a repeat. It divides VELOCITY_SWEEPS."""
 _FIRST = 2**27
 
 
@@ -56,12 +58,10 @@ def resolve_impacts(
     elapsed, impacts = jnp.zeros_like(move.end.angle), jnp.zeros_like(contacts.youth)
     bodies, rows = jnp.broadcast_to(bodies, shape), jnp.broadcast_to(rows, shape)
     flights = _Flight(bodies, rows, move, elapsed, velocities, contacts, impacts, suspects)
-    flights = jax.tree.map(lambda array: array.reshape(*array.shape[:-2], -1), flights)
     flights = until_settled(
         functools.partial(_resolve_first, heights), lambda flights: flights.suspects.any(0), flights
     )
-    results = flights.move.end, flights.velocity, flights.contacts
-    return jax.tree.map(lambda array: array.reshape(*array.shape[:-1], *shape), results)
+    return flights.move.end, flights.velocity, flights.contacts
 
 
 def _suspects(bodies: Array, move: Move, contacts: Contacts) -> Array:
@@ -86,9 +86,9 @@ def _resolve_first(heights: Array, flight: _Flight) -> _Flight:
         lambda array: jnp.take_along_axis(array, jnp.stack(order), 0, mode="promise_in_bounds"), manifolds
     )
 
-    material, used = shape_of(body).material, count.max()
+    material, used = shape_of(body).material, most(count, SLOTS)
     start = one_call(_push_out)(material, pose, manifolds, used, solid)
-    constraints = contact_solver.prepare(body, start, manifolds)
+    constraints = one_pass(contact_solver.prepare)(material, start, manifolds)
     velocity = one_call(_stop)(material, flight.velocity, constraints, used)
     end, velocity = integrate(start, velocity, (1 - time) * TIME_STEP)
     move, updated = Move(start, end), track(updated, body, start, end, heights, flight.terrain_row)
@@ -106,11 +106,11 @@ def _resolve_first(heights: Array, flight: _Flight) -> _Flight:
     return select(solid, bounced, grazed)
 
 
-def _push_out(material: Material, pose: Pose, manifolds: Manifold, used: Array, moving: Array) -> Pose:
+def _push_out(material: Material, pose: Pose, manifolds: Manifold, used: Array | int, moving: Array) -> Pose:
     def sweep(state: tuple[Array, Pose, Array]) -> tuple[Array, Pose, Array]:
         count, pose, moving = state
         pose, deepest = contact_solver.sweep_position(
-            material, pose, manifolds, used, moving, CORRECTION_RATE
+            material, pose, manifolds, (0, used), moving, CORRECTION_RATE
         )
         return count + 1, pose, deepest < -ALLOWED_OVERLAP
 
@@ -118,11 +118,23 @@ def _push_out(material: Material, pose: Pose, manifolds: Manifold, used: Array, 
     return lax.while_loop(lambda state: (state[0] < POSITION_SWEEPS) & state[2].any(), sweep, start)[1]
 
 
-def _stop(material: Material, velocity: Velocity, constraints: ContactConstraint, used: Array) -> Velocity:
-    """Solve the contacts' velocities from no impulse. These impulses are not kept for the next step."""
+def _stop(
+    material: Material, velocity: Velocity, constraints: ContactConstraint, used: Array | int
+) -> Velocity:
+    """Solve the contacts' velocities from no impulse. These impulses are not kept for the next step.
 
-    def sweep(_: Array, state: tuple[Velocity, Impulses]) -> tuple[Velocity, Impulses]:
-        return contact_solver.sweep_velocity(material, state[0], constraints, state[1], used)
+    A lone body soon repeats itself exactly, and the remaining sweeps would then change nothing.
+    """
+    State = tuple[Velocity, Impulses]
 
-    zero = jnp.zeros_like(constraints.coupling)
-    return lax.fori_loop(0, VELOCITY_SWEEPS, sweep, (velocity, Impulses((zero, zero), (zero, zero))))[0]
+    def sweep(_: Array, state: State) -> State:
+        return contact_solver.sweep_velocity(material, state[0], constraints, state[1], (0, used))
+
+    def sweep_block(loop: tuple[Array, State, Array]) -> tuple[Array, State, Array]:
+        count, before, _ = loop
+        after = lax.fori_loop(0, REPEAT_CHECK, sweep, before)
+        changes = jax.tree.map(lambda old, new: (old != new).any(), before, after)
+        return count + REPEAT_CHECK, after, jax.tree.reduce(jnp.logical_or, changes)
+
+    start = jnp.int32(0), (velocity, contact_solver.blank(constraints.coupling.shape)[1]), jnp.bool(True)
+    return lax.while_loop(lambda loop: (loop[0] < VELOCITY_SWEEPS) & loop[2], sweep_block, start)[1][0]

@@ -16,7 +16,7 @@ from mcaurora_jax.physics.bodies import (
     Pose,
     Velocity,
 )
-from mcaurora_jax.physics.vectors import Rotation, Scalar, Vec, clamp, greatest, select
+from mcaurora_jax.physics.vectors import Rotation, Scalar, Vec, clamp, select
 
 MAX_ANGULAR_CORRECTION = 4 * ANGULAR_SLOP  # a sweep
 

@@ -1,83 +1,102 @@
 """One step of whole walkers, before impacts: velocity sweeps, integration and position sweeps."""
 
 import functools
-from typing import NamedTuple
+import itertools
+from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from mcaurora_jax.physics import contact_solver, joints
-from mcaurora_jax.physics.bodies import (
-    BODIES,
-    LINEAR_SLOP,
-    SHAPES,
-    TIME_STEP,
-    Material,
-    Pose,
-    Velocity,
-    integrate,
-)
+from mcaurora_jax.physics.bodies import BODIES, LINEAR_SLOP, SHAPES, Pose, Velocity
 from mcaurora_jax.physics.collision import Manifold
 from mcaurora_jax.physics.contact_solver import VELOCITY_SWEEPS, ContactConstraint
-from mcaurora_jax.physics.contacts import Impulses
+from mcaurora_jax.physics.contacts import SLOTS, Impulses
 from mcaurora_jax.physics.joints import JOINTS, SOLVING_ORDER, JointConstraint, JointState, Motor
-from mcaurora_jax.physics.tuning import in_stages, one_call, one_pass
-from mcaurora_jax.physics.vectors import Tree, stack, take
+from mcaurora_jax.physics.tuning import for_groups, gather, in_stages, most, one_call, one_pass, scatter
+from mcaurora_jax.physics.vectors import Tree, blank_rows, get_row, set_row, stack, unstack
 
 POSITION_SWEEPS = 60
+EARLY_SWEEPS = 3
+"""Most walkers are within tolerance after these, and most others never are, so the rest are regrouped."""
 CORRECTION_RATE = 0.2
 ALLOWED_OVERLAP = 3 * LINEAR_SLOP
+_TABLE_ROWS = len(BODIES) * SLOTS
 
 
-class Solution(NamedTuple):
-    poses: Pose
-    """[5, N]"""
+class Touching(NamedTuple):
+    """The contacts of N walkers."""
+
+    manifolds: Manifold
+    """[NEARBY, 5, N]"""
+    order: Array
+    """[SLOTS, 5, N], the manifolds in the order of solving, those that touch first."""
+    counts: Array
+    """[5, N], of those that touch."""
+
+    @property
+    def kinds(self) -> Array:
+        """Numbers [N] that are close for walkers with like contacts."""
+        hull, first_thigh, first_shin, second_thigh, second_shin = self.counts
+        rare = 4 * jnp.sign(hull) + 2 * jnp.sign(first_thigh) + jnp.sign(second_thigh)
+        return 64 * rare + 8 * jnp.maximum(first_shin, second_shin) + jnp.sign(first_shin - second_shin) + 1
+
+    def table_bounds(self, lanes: Array) -> list[Any]:
+        """A group lists its contacts in a table, in which body b has rows bounds[b] to bounds[b + 1]."""
+        return list(itertools.accumulate((most(row, SLOTS) for row in gather(self.counts, lanes)), initial=0))
+
+    def locate(self, lanes: Array, bounds: list[Any], row: Array) -> tuple[Array, Array, Array]:
+        """The index among the manifolds of one row of a group's table."""
+        body = sum((row >= bound for bound in bounds[1:-1]), jnp.int32(0))
+        slot = row - jnp.array(bounds, jnp.int32)[body]
+        return gather(self.order, slot, body, lanes), body, lanes
+
+
+class Motion(NamedTuple):
+    """What the velocity sweeps change."""
+
     velocities: Velocity
     """[5, N]"""
     joints: JointState
     """[4, N]"""
     impulses: Impulses
-    """[SLOTS, 5, N]"""
-    converged: Array
-    """[N], whether the position sweeps ended within tolerance."""
+    """[NEARBY, 5, N]"""
 
 
-def solve(
-    poses: Pose,
-    velocities: Velocity,
-    joint_states: JointState,
-    motors: Motor,
-    manifolds: Manifold,
-    impulses: Impulses,
-    used: Array,
-) -> Solution:
-    """Advance N walkers by a step. Shapes are those of `Solution`; `used [5]` counts each body's slots."""
-    bodies = jnp.arange(len(BODIES), dtype=jnp.int32)[:, None]
-    constraints = contact_solver.prepare(bodies, poses, manifolds)
-    held = contact_solver.where_solved(constraints, impulses, jax.tree.map(jnp.zeros_like, impulses))
-    materials = Material(*jnp.array([shape.material for shape in SHAPES], jnp.float32).T[..., None])
-    velocities = contact_solver.warm_start(materials, velocities, constraints, held)
-    each_velocity, joint_constraints, each_joint = _start_joints(
-        _rows(poses), _rows(velocities), _rows(motors), _rows(joint_states)
-    )
-    each_velocity, each_joint, each_held = one_call(_sweep_velocities)(
-        each_velocity, joint_constraints, each_joint, _by_body(constraints), _by_body(held), used
-    )
-    poses, velocities = integrate(poses, stack(each_velocity), TIME_STEP)
-    limit_sides = [state.limit_side for state in each_joint]
-    each_pose, converged = one_call(_sweep_positions)(_rows(poses), limit_sides, _by_body(manifolds), used)
-    held = jax.tree.map(lambda *arrays: jnp.stack(arrays, axis=1), *each_held)
-    impulses = contact_solver.where_solved(constraints, held, impulses)
-    return Solution(stack(each_pose), velocities, stack(each_joint), impulses, converged)
+def solve_velocities(poses: Pose, motion: Motion, motors: Motor, touching: Touching, live: Array) -> Motion:
+    """Start from the previous step's impulses, and sweep over the joints and then the contacts."""
 
+    def solve_group(lanes: Array, motion: Motion) -> Motion:
+        own_poses, velocities, states = gather((poses, motion.velocities, motion.joints), lanes)
+        bounds = touching.table_bounds(lanes)
 
-def _rows(record: Tree) -> list[Tree]:
-    return [take(record, row) for row in range(len(jax.tree.leaves(record)[0]))]
+        def start_contact(row: Array, state: tuple[Velocity, Any]) -> tuple[Velocity, Any]:
+            velocities, table = state
+            _, body, _ = index = touching.locate(lanes, bounds, row)
+            contact = gather((touching.manifolds, motion.impulses), *index)
+            velocity, *started = contact_solver.start(body, *get_row((own_poses, velocities), body), *contact)
+            return set_row(velocities, body, velocity), set_row(table, row, started)
 
+        table = blank_rows(_TABLE_ROWS, list(contact_solver.blank(lanes.shape)))
+        velocities, (constraints, held) = lax.fori_loop(0, bounds[-1], start_contact, (velocities, table))
+        each_velocity, joint_constraints, each_state = _start_joints(
+            *map(unstack, (own_poses, velocities, gather(motors, lanes), states))
+        )
+        each_velocity, each_state, held = one_call(_sweep_velocities)(
+            (each_velocity, each_state, held), joint_constraints, constraints, bounds
+        )
 
-def _by_body(record: Tree) -> list[Tree]:
-    return [take(record, (slice(None), body)) for body in BODIES]
+        def store_contact(row: Array, impulses: Impulses) -> Impulses:
+            index = touching.locate(lanes, bounds, row)
+            solved = contact_solver.where_solved(*get_row((constraints, held), row), gather(impulses, *index))
+            return scatter(impulses, solved, *index)
+
+        return Motion(
+            *scatter((motion.velocities, motion.joints), (stack(each_velocity), stack(each_state)), lanes),
+            lax.fori_loop(0, bounds[-1], store_contact, motion.impulses),
+        )
+
+    return for_groups(solve_group, touching.kinds, live, motion)
 
 
 @one_pass
@@ -102,48 +121,80 @@ def _start_joints(
     return velocities, constraints, started
 
 
-_Moving = tuple[list[Velocity], list[JointState], list[Impulses]]
+_Sweeping = tuple[list[Velocity], list[JointState], Impulses]
 
 
 def _sweep_velocities(
-    velocities: list[Velocity],
+    start: _Sweeping,
     joint_constraints: list[JointConstraint],
-    joint_states: list[JointState],
-    constraints: list[ContactConstraint],
-    impulses: list[Impulses],
-    used: Array,
-) -> _Moving:
-    def sweep(_: Array, state: _Moving) -> _Moving:
-        velocities, joint_states, impulses = state
+    constraints: ContactConstraint,
+    bounds: list[Any],
+) -> _Sweeping:
+    def sweep(_: Array, state: _Sweeping) -> _Sweeping:
+        velocities, states, held = state
         for index in SOLVING_ORDER:
             joint = JOINTS[index]
             solve_joint = in_stages(functools.partial(joints.solve_velocity, joint))
-            velocities[joint.parent], velocities[joint.child], joint_states[index] = solve_joint(
-                velocities[joint.parent],
-                velocities[joint.child],
-                joint_constraints[index],
-                joint_states[index],
+            velocities[joint.parent], velocities[joint.child], states[index] = solve_joint(
+                velocities[joint.parent], velocities[joint.child], joint_constraints[index], states[index]
             )
         for body in BODIES:
-            velocities[body], impulses[body] = contact_solver.sweep_velocity(
-                SHAPES[body].material, velocities[body], constraints[body], impulses[body], used[body]
+            velocities[body], held = contact_solver.sweep_velocity(
+                SHAPES[body].material, velocities[body], constraints, held, bounds[body : body + 2]
             )
-        return velocities, joint_states, impulses
+        return velocities, states, held
 
-    return lax.fori_loop(0, VELOCITY_SWEEPS, sweep, (velocities, joint_states, impulses))
+    return lax.fori_loop(0, VELOCITY_SWEEPS, sweep, start)
+
+
+def solve_positions(poses: Pose, limit_sides: Array, touching: Touching, live: Array) -> tuple[Pose, Array]:
+    """Sweep over the contacts and then the joints. Returns poses [5, N], and who is within tolerance [N].
+
+    Each walker stops after the first sweep that finds all its errors within tolerance.
+    """
+
+    def solve_group(sweeps: Array, lanes: Array, state: tuple[Pose, Array]) -> tuple[Pose, Array]:
+        bounds = touching.table_bounds(lanes)
+
+        def list_contact(row: Array, table: Tree) -> Tree:
+            return set_row(table, row, gather(touching.manifolds, *touching.locate(lanes, bounds, row)))
+
+        table = blank_rows(_TABLE_ROWS, gather(touching.manifolds, 0, 0, lanes))
+        table = lax.fori_loop(0, bounds[-1], list_contact, table)
+        (poses, moving), sides = gather((state, limit_sides), lanes)
+        each_pose, moving = one_call(_sweep_positions)(
+            sweeps, unstack(poses), moving, list(sides), table, bounds
+        )
+        return scatter(state, (stack(each_pose), moving), lanes)
+
+    def solve_stage(state: tuple[Pose, Array], sweeps: Array) -> tuple[tuple[Pose, Array], None]:
+        return for_groups(functools.partial(solve_group, sweeps), touching.kinds, state[1], state), None
+
+    (poses, moving), _ = lax.scan(
+        solve_stage, (poses, live), jnp.array([EARLY_SWEEPS, POSITION_SWEEPS - EARLY_SWEEPS])
+    )
+    return poses, ~moving
 
 
 def _sweep_positions(
-    poses: list[Pose], limit_sides: list[Array], manifolds: list[Manifold], used: Array
+    sweeps: Array,
+    poses: list[Pose],
+    moving: Array,
+    limit_sides: list[Array],
+    manifolds: Manifold,
+    bounds: list[Any],
 ) -> tuple[list[Pose], Array]:
-    """Each walker stops after the first sweep that finds all its errors within tolerance."""
-
     def sweep(state: tuple[Array, list[Pose], Array]) -> tuple[Array, list[Pose], Array]:
-        count, poses, moving = state
+        left, poses, moving = state
         within = jnp.ones_like(moving)
         for body in BODIES:
             poses[body], deepest = contact_solver.sweep_position(
-                SHAPES[body].material, poses[body], manifolds[body], used[body], moving, CORRECTION_RATE
+                SHAPES[body].material,
+                poses[body],
+                manifolds,
+                bounds[body : body + 2],
+                moving,
+                CORRECTION_RATE,
             )
             within &= deepest >= -ALLOWED_OVERLAP
         for index in SOLVING_ORDER:
@@ -153,10 +204,6 @@ def _sweep_positions(
                 poses[joint.parent], poses[joint.child], limit_sides[index], moving
             )
             within &= joint_within
-        return count + 1, poses, moving & ~within
+        return left - 1, poses, moving & ~within
 
-    start = jnp.int32(0), poses, jnp.ones_like(limit_sides[0], bool)
-    _, poses, moving = lax.while_loop(
-        lambda state: (state[0] < POSITION_SWEEPS) & state[2].any(), sweep, start
-    )
-    return poses, ~moving
+    return lax.while_loop(lambda state: (state[0] > 0) & state[2].any(), sweep, (sweeps, poses, moving))[1:]

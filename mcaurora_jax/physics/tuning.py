@@ -7,7 +7,7 @@ every loop that needs them. Long chains of arithmetic then run tens of times slo
 
 import collections
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 import jax
@@ -27,6 +27,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 GROUP = 64
 """The walkers that a CPU solves together: few enough to stay in the first-level cache."""
+_UNCHECKED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 def on_cpu() -> bool:
@@ -51,7 +52,7 @@ def one_pass(function: Function) -> Function:
         scalar_function = jax.jit(function, inline=True)
         results, result_structure = jax.tree.flatten(scalar_function.eval_shape(*scalars))
 
-        operands, homes = [leaf.ravel() for leaf in leaves], list[int]()
+        operands, homes = list(leaves), list[int]()
         for result in results:
             alike = [index for index, operand in enumerate(operands) if operand.dtype == result.dtype]
             homes.append(next((index for index in alike if index not in homes), len(operands)))
@@ -64,10 +65,16 @@ def one_pass(function: Function) -> Function:
             return tuple(placed.get(index, unused) for index, unused in enumerate(padding))
 
         zeros = tuple(np.zeros((), operand.dtype) for operand in operands)
-        reduced = lax.reduce_window(tuple(operands), zeros, reducer, (1,), (1,), "VALID")
-        return result_structure.unflatten([reduced[home].reshape(leaves[0].shape) for home in homes])
+        window = (1,) * leaves[0].ndim
+        reduced = lax.reduce_window(tuple(operands), zeros, reducer, window, window, "VALID")
+        return result_structure.unflatten([reduced[home] for home in homes])
 
     return cast(Function, wrapped)
+
+
+def stored(value: Array) -> Array:
+    """Have a CPU compute `value` once and store it."""
+    return lax.optimization_barrier(value) if on_cpu() else value
 
 
 def in_stages(function: Function) -> Function:
@@ -98,7 +105,7 @@ def in_stages(function: Function) -> Function:
             if name in returned or (
                 value.dtype != bool and (readers[name] - 1) * cost[name] >= WORTH_STORING
             ):
-                value, cost[name] = lax.optimization_barrier(value), 0
+                value, cost[name] = stored(value), 0
             values[name] = value
         return jax.tree.structure(shapes).unflatten(map(read, jaxpr.outvars))
 
@@ -118,64 +125,67 @@ def one_call(function: Function) -> Function:
     return xla_metadata_call(function, xla_cpu_small_call="true", inlineable="false")
 
 
-def for_used_slots(used: Array, slots: int, body: Callable[[Any, Tree], Tree], carry: Tree) -> Tree:
-    """Loop over contact slots, of which only the first `used` do anything.
-
-    A CPU skips the others. To an accelerator a loop of unknown length costs more than the idle work.
-    """
-    if on_cpu():
-        return lax.fori_loop(0, used, body, carry)
-    return lax.fori_loop(0, slots, body, carry, unroll=True)
-
-
-def in_groups(solve: Callable[[Array], Tree], kinds: Array, live: Array) -> Tree:
-    """Call `solve(lanes)` on groups of walkers of like `kinds [N]`, and return results in lane order.
-
-    A group does the work of its most demanding member, so sorting them saves most of it. `kinds` are
-    below 2^12. Results have lanes on their last axis, and mean nothing where `live [N]` is false.
-    """
-    lanes = jnp.arange(len(live), dtype=jnp.int32)
+def row_by_row(function: Callable[..., Array], shared: Array, *batches: Array) -> Array:
+    """`function(shared, *row)` for each row of the batches. A CPU vectorises within a row, not across."""
     if not on_cpu():
-        return solve(lanes)
-    order = jnp.argsort(jnp.where(live, kinds, 2**12))
-    order = jnp.pad(order.astype(jnp.int32), (0, -len(live) % GROUP), mode="edge")
-    solve = jax.jit(solve, inline=True)
+        return jax.vmap(functools.partial(function, shared))(*batches)
+    return one_call(lambda shared, rows: lax.map(lambda row: function(shared, *row), rows))(shared, batches)
 
-    def solve_group(group: Array, results: Tree) -> Tree:
-        solved = solve(lax.dynamic_slice_in_dim(order, group * GROUP, GROUP))
-        return jax.tree.map(
-            lambda whole, part: lax.dynamic_update_slice_in_dim(whole, part, group * GROUP, -1),
-            results,
-            solved,
-        )
 
-    shapes = jax.eval_shape(solve, order[:GROUP])
-    results = jax.tree.map(lambda part: jnp.zeros((*part.shape[:-1], len(order)), part.dtype), shapes)
-    results = lax.fori_loop(0, -(-live.sum() // GROUP), solve_group, results)
-    return gather(results, jnp.zeros_like(lanes).at[order[: len(live)]].set(lanes))
+def most(counts: Array, limit: int) -> Array | int:
+    """A loop length that serves all `counts`. To an accelerator idle turns cost less than an unknown length."""
+    return counts.max() if on_cpu() else limit
+
+
+def for_rows(bounds: Sequence[Any], body: Callable[[Any, Tree], Tree], carry: Tree) -> Tree:
+    """Loop from one bound to the other, unrolled where `most` gave plain numbers."""
+    start, stop = bounds
+    return lax.fori_loop(start, stop, body, carry, unroll=isinstance(stop, int) or None)
+
+
+def for_groups(solve: Callable[[Array, Tree], Tree], kinds: Array, wanted: Array, carry: Tree) -> Tree:
+    """Call `solve(lanes, carry)` on groups that hold each `wanted [N]` lane once, and perhaps others.
+
+    A group does the work of its most demanding member, so a CPU groups lanes of like `kinds [N]`, which
+    are below 2^12. A short last group repeats a lane.
+    """
+    lanes = jnp.arange(len(wanted), dtype=jnp.int32)
+    if not on_cpu():
+        return solve(lanes, carry)
+    order = jnp.argsort(jnp.where(wanted, -kinds, 1)).astype(jnp.int32)
+    count = wanted.sum(dtype=jnp.int32)
+
+    def solve_group(group: Array, carry: Tree) -> Tree:
+        places = jnp.minimum(group * GROUP + jnp.arange(GROUP, dtype=jnp.int32), count - 1)
+        return solve(gather(order, places), carry)
+
+    return lax.fori_loop(jnp.int32(0), -(-count // GROUP), solve_group, carry)
 
 
 def until_settled(advance: Callable[[Tree], Tree], unsettled: Callable[[Tree], Array], items: Tree) -> Tree:
-    """Apply `advance` until `unsettled(items) [N]` is all false. It must leave settled items alone.
+    """Apply `advance` until `unsettled(items) [5, N]` is all false. It must leave settled items alone.
 
-    Few items are unsettled at a time, so a CPU gathers those. Items lie along the last axis.
+    Few items are unsettled at a time, so a CPU gathers those. Items lie along the last two axes.
     """
 
     def advance_some(items: Tree) -> Tree:
         pending = unsettled(items)
-        if not on_cpu() or len(pending) <= GROUP:
+        if not on_cpu():
             return advance(items)
-        _, chosen = lax.top_k(pending.astype(jnp.float32), GROUP)
-        advanced = advance(gather(items, chosen))
-        return jax.tree.map(
-            lambda whole, part: whole.at[..., chosen].set(part, unique_indices=True), items, advanced
-        )
+        # The search gives the last item for each place that is left over.
+        ranks = jnp.cumsum(pending.ravel(), dtype=jnp.int32)
+        chosen = jnp.searchsorted(ranks, jnp.minimum(jnp.arange(1, GROUP + 1), ranks[-1]))
+        index = jnp.divmod(chosen, pending.shape[1])
+        return scatter(items, advance(gather(items, *index)), *index)
 
     return lax.while_loop(lambda items: unsettled(items).any(), advance_some, items)
 
 
-def gather(record: Tree, lanes: Array) -> Tree:
-    """The given lanes of every array, without the checks of ordinary indexing."""
-    return jax.tree.map(
-        lambda array: array.at[..., lanes].get(mode="promise_in_bounds", wrap_negative_indices=False), record
-    )
+def gather(record: Tree, *index: Any) -> Tree:
+    """Index the last axes of every array, without the checks of ordinary indexing."""
+    return jax.tree.map(lambda array: array.at[..., *index].get(**_UNCHECKED), record)
+
+
+def scatter(record: Tree, parts: Tree, *index: Any) -> Tree:
+    """The reverse of `gather`. Where an index repeats, so must its values."""
+    return jax.tree.map(lambda array, part: array.at[..., *index].set(part, **_UNCHECKED), record, parts)

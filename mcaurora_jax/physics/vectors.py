@@ -3,12 +3,14 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
+from numpy.polynomial import Chebyshev, Polynomial
 
 Tree = TypeVar("Tree")
 Scalar = Any
@@ -54,6 +56,15 @@ class Vec:
         return self * (1 / self.length())
 
 
+def _series_in_square(function: Callable[[np.ndarray], np.ndarray]) -> list[float]:
+    """The coefficients, highest first, of an even function on [−π, π] as a polynomial in x²."""
+    fit = Chebyshev.interpolate(lambda square: function(np.sqrt(square)), 6, domain=[0, math.pi**2])
+    return fit.convert(kind=Polynomial).coef[::-1].tolist()
+
+
+_COS, _SIN_OVER_ANGLE = _series_in_square(np.cos), _series_in_square(lambda angle: np.sin(angle) / angle)
+
+
 class Rotation(NamedTuple):
     cos: Array
     sin: Array
@@ -61,18 +72,15 @@ class Rotation(NamedTuple):
     @classmethod
     def by(cls, angle: Array) -> "Rotation":
         """Right to float32 rounding. `jnp.sin` would do, but XLA's CPU back end does not vectorise it."""
-        quarters = jnp.floor(angle * (2 / math.pi) + 0.5)
-        # π/2 in three parts whose products are exact, then the polynomials of Cephes (Stephen Moshier).
-        rest = angle - quarters * 1.5703125 - quarters * 4.837512969970703e-4 - quarters * 7.549789954892e-8
-        square = rest * rest
-        sin = rest + rest * square * (
-            (-1.9515295891e-4 * square + 8.3321608736e-3) * square - 1.6666654611e-1
+        turns = jnp.floor(angle * (1 / math.tau) + 0.5)
+        coarse_turn = 6.28125  # Its multiples are exact.
+        angle = angle - turns * coarse_turn - turns * (math.tau - coarse_turn)
+        square = angle * angle
+        cos, sin_over_angle = (
+            functools.reduce(lambda total, term: total * square + term, series)
+            for series in (_COS, _SIN_OVER_ANGLE)
         )
-        series = (2.443315711809948e-5 * square - 1.388731625493765e-3) * square + 4.166664568298827e-2
-        cos = 1 + square * (series * square - 0.5)
-        quadrant = quarters.astype(jnp.int32)
-        cos, sin = select(quadrant & 1 == 1, (-sin, cos), (cos, sin))
-        return cls(*select(quadrant & 2 == 2, (-cos, -sin), (cos, sin)))
+        return cls(cos, angle * sin_over_angle)
 
     def apply(self, vector: Vec) -> Vec:
         return Vec(self.cos * vector.x - self.sin * vector.y, self.sin * vector.x + self.cos * vector.y)
@@ -93,6 +101,31 @@ def take(record: Tree, index: Any) -> Tree:
 
 def stack(records: Iterable[Tree]) -> Tree:
     return jax.tree.map(lambda *arrays: jnp.stack(arrays), *records)
+
+
+def unstack(record: Tree) -> list[Tree]:
+    return [take(record, row) for row in range(len(jax.tree.leaves(record)[0]))]
+
+
+def blank_rows(rows: int, like: Tree) -> Tree:
+    return jax.tree.map(lambda array: jnp.zeros((rows, *array.shape), array.dtype), like)
+
+
+def get_row(table: Tree, row: Any) -> Tree:
+    return jax.tree.map(
+        lambda array: lax.dynamic_index_in_dim(array, row, keepdims=False, allow_negative_indices=False),
+        table,
+    )
+
+
+def set_row(table: Tree, row: Any, record: Tree) -> Tree:
+    return jax.tree.map(
+        lambda array, value: lax.dynamic_update_index_in_dim(
+            array, value, row, 0, allow_negative_indices=False
+        ),
+        table,
+        record,
+    )
 
 
 def least(*values: Scalar) -> Scalar:

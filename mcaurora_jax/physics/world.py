@@ -17,10 +17,9 @@ from mcaurora_jax.physics.bodies import (
     TIME_STEP,
     Pose,
     Velocity,
+    integrate,
 )
 from mcaurora_jax.physics.contacts import (
-    NEARBY,
-    SLOTS,
     UNBORN,
     Contacts,
     forget_distant,
@@ -32,9 +31,8 @@ from mcaurora_jax.physics.contacts import (
 from mcaurora_jax.physics.impact_time import Move
 from mcaurora_jax.physics.impacts import resolve_impacts
 from mcaurora_jax.physics.joints import HIP_DROP, JOINTS, LEG_SPLAY, JointState, Motor
-from mcaurora_jax.physics.solver import Solution, solve
-from mcaurora_jax.physics.tuning import gather, in_groups
-from mcaurora_jax.physics.vectors import Vec, select
+from mcaurora_jax.physics.solver import Motion, Touching, solve_positions, solve_velocities
+from mcaurora_jax.physics.vectors import Vec
 
 GRAVITY = 10.0  # m/s²
 SLEEP_DELAY = 0.5  # s
@@ -83,39 +81,22 @@ def step(world: World, motors: Motor, heights: Array, rows: Array, live: Array) 
     order, counts = solving_order(list(jnp.where(contacts.touching, contacts.youth, UNBORN)))
     falling = world.velocities._replace(linear=world.velocities.linear + Vec(0.0, -GRAVITY * TIME_STEP))
 
-    def solve_lanes(lanes: Array) -> Solution:
-        used = gather(counts, lanes).max(axis=1)
-        flat = (gather(jnp.stack(order), lanes) * len(BODIES) + bodies) * len(live) + lanes
-        in_slots = gather(jax.tree.map(jnp.ravel, (manifolds, contacts.impulses)), flat)
-        return solve(*gather((world.poses, falling, world.joints, motors), lanes), *in_slots, used)
+    touching = Touching(manifolds, jnp.stack(order), counts)
+    motion = solve_velocities(
+        world.poses, Motion(falling, world.joints, contacts.impulses), motors, touching, live
+    )
+    poses, velocities = integrate(world.poses, motion.velocities, TIME_STEP)
+    poses, converged = solve_positions(poses, motion.joints.limit_side, touching, live)
+    contacts = track(contacts._replace(impulses=motion.impulses), bodies, world.poses, poses, heights, rows)
 
-    solution = in_groups(solve_lanes, _kinds(counts), live)
-    impulses = contacts.impulses
-    for slot in range(SLOTS):
-        in_slot = order[slot] == jnp.arange(NEARBY)[:, None, None]
-        impulses = select(in_slot, jax.tree.map(lambda array: array[slot], solution.impulses), impulses)  # noqa: B023
-    contacts = track(contacts._replace(impulses=impulses), bodies, world.poses, solution.poses, heights, rows)
-
-    linear, angular = solution.velocities
+    linear, angular = velocities
     restless = ((linear.dot(linear) > SLEEP_SPEED**2) | (angular * angular > SLEEP_SPIN**2)).any(0)
     still_time = jnp.where(restless, 0, world.still_time + TIME_STEP)
-    asleep = (still_time >= SLEEP_DELAY) & solution.converged
-    velocities = jax.tree.map(lambda array: jnp.where(asleep, 0, array), solution.velocities)
+    asleep = (still_time >= SLEEP_DELAY) & converged
+    velocities = jax.tree.map(lambda array: jnp.where(asleep, 0, array), velocities)
 
-    move = Move(world.poses, solution.poses)
+    move = Move(world.poses, poses)
     poses, velocities, contacts = resolve_impacts(
         bodies, move, velocities, contacts, heights, rows, live & ~asleep
     )
-    return World(poses, velocities, solution.joints, contacts, jnp.where(asleep, 0, still_time))
-
-
-def _kinds(counts: Array) -> Array:
-    """Numbers [N] that are close for walkers whose bodies have like `counts [5, N]` of contacts."""
-    hull, first_thigh, first_shin, second_thigh, second_shin = counts
-    rare = 4 * jnp.minimum(hull, 1) + 2 * jnp.minimum(first_thigh, 1) + jnp.minimum(second_thigh, 1)
-    return (
-        rare * 64
-        + jnp.maximum(first_shin, second_shin) * 8
-        + 2 * (first_shin > second_shin)
-        + (first_shin == second_shin)
-    )
+    return World(poses, velocities, motion.joints, contacts, jnp.where(asleep, 0, still_time))

@@ -4,7 +4,9 @@ import dataclasses
 import itertools
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
+
+from mcaurora_jax.physics.tuning import row_by_row, stored
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,19 +20,24 @@ class Policy:
     def genome_size(self) -> int:
         return sum((inputs + 1) * outputs for inputs, outputs in itertools.pairwise(self.sizes))
 
-    def layers(self, genomes: Array) -> list[Array]:
-        """Split `genomes [..., genome_size]` into an array [..., inputs + 1, outputs] a layer, bias last."""
-        layers, start = [], 0
-        for inputs, outputs in itertools.pairwise(self.sizes):
-            end = start + (inputs + 1) * outputs
-            layers.append(genomes[..., start:end].reshape(*genomes.shape[:-1], inputs + 1, outputs))
-            start = end
-        return layers
+    def act(self, genomes: Array, owners: Array, observations: Array) -> Array:
+        """Actions [N, actions]: for `observations[n]`, that of `genomes[owners[n]]`."""
+        return row_by_row(self._act_once, genomes, owners, observations)
 
-    def act(self, layers: list[Array], observations: Array) -> Array:
-        """Actions [..., actions] for `observations [..., observations]`."""
-        hidden = observations
-        for layer in layers:
-            # No matrix product: accelerators would round its inputs, and each row has its own weights.
-            hidden = jnp.tanh((hidden[..., None] * layer[..., :-1, :]).sum(-2) + layer[..., -1, :])
+    def _act_once(self, genomes: Array, owner: Array, hidden: Array) -> Array:
+        # Sums of rows, read in place. A matrix product would copy the weights, and on an accelerator
+        # it would round them, which is enough to change a gait.
+        start = 0
+        for inputs, outputs in itertools.pairwise(self.sizes):
+            *weights, bias = (
+                lax.dynamic_slice(
+                    genomes,
+                    (owner, jnp.int32(start + row * outputs)),
+                    (1, outputs),
+                    allow_negative_indices=False,
+                )[0]
+                for row in range(inputs + 1)
+            )
+            hidden = stored(jnp.tanh(sum((hidden[row] * weights[row] for row in range(inputs)), bias)))
+            start += (inputs + 1) * outputs
         return hidden

@@ -58,7 +58,6 @@ def run_episodes(
         The sums [E, windows, C] of what was recorded in each window of time, and the lengths [E].
     """
     total = len(pushes)
-    layers = policy.layers(genomes)
 
     def fresh(episodes: Array) -> _Pool:
         rows = jnp.minimum(episodes, total - 1)
@@ -68,10 +67,8 @@ def run_episodes(
     def advance(state: tuple[_Pool, Array, Array]) -> tuple[_Pool, Array, Array]:
         pool, started, sums = state
         live, rows = pool.episodes < total, jnp.minimum(pool.episodes, total - 1)
-        own_layers = [
-            layer.at[rows // (total // len(genomes))].get(mode="promise_in_bounds") for layer in layers
-        ]
-        actions = jnp.where(pool.lived < 0, 0, policy.act(own_layers, pool.observations.T).T)
+        actions = policy.act(genomes, rows // (total // len(genomes)), pool.observations.T).T
+        actions = jnp.where(pool.lived < 0, 0, actions)
         world, outcome = walker_rules.step(pool.world, actions, heights, rows, live)
         counts = live & (pool.lived >= 0)
         last = counts & (outcome.ended | (pool.lived + 1 == steps))
