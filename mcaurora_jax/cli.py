@@ -92,7 +92,8 @@ def _search(settings: Settings, path: Path, arguments: argparse.Namespace, start
         f"Running in {path} on {jax.device_count()} × {jax.devices()[0].device_kind}", soft_wrap=True
     )
     with jax.set_mesh(devices.whole_mesh()):
-        run = Run(algo, settings, folder, started)
+        with console.status("Compiling. Later runs with these settings will skip this."):
+            run = Run(algo, settings, folder, started)
         with _as_bad_input():
             run.load_checkpoint()
         with _stopping_on_signals(run):

@@ -1,6 +1,8 @@
 """How the command line sets up JAX. Nothing here happens on import."""
 
+import ctypes
 import os
+import platform
 from pathlib import Path
 
 import jax
@@ -33,6 +35,12 @@ def join_cluster(coordinator: str | None, processes: int | None, process_id: int
     jax.distributed.initialize(
         coordinator, processes, process_id, cluster_detection_method="deactivate" if all(given) else None
     )
+
+
+def release_freed_memory() -> None:
+    """Hand back to the system what the compiler freed. glibc would keep it: nearly 1 GB for the walker."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def whole_mesh() -> Mesh:

@@ -16,6 +16,7 @@ from jax.experimental.multihost_utils import process_allgather
 
 from mcaurora_jax.algorithm import Info, MCAurora, State
 from mcaurora_jax.experiment.checkpoint import fetch_pieces, restore, state_arrays
+from mcaurora_jax.experiment.devices import release_freed_memory
 from mcaurora_jax.experiment.folder import CHECKPOINT, ELITES, METRICS, SUMMARY, RunFolder
 from mcaurora_jax.experiment.settings import Settings
 from mcaurora_jax.metrics import Statistics, measure
@@ -38,13 +39,17 @@ class Run:
     """A search that writes to a run folder."""
 
     def __init__(self, algo: MCAurora, settings: Settings, folder: RunFolder, started: float) -> None:
-        """`started` is when the command began, by `time.monotonic`."""
+        """Compile the search. `started` is when the command began, by `time.monotonic`."""
         self.algo, self.settings, self.folder = algo, settings, folder
         self.total_batches = algo.initial_batches + -(-settings.evaluations // algo.batch_size)
         self.stop_requested = False
         self._seed = np.uint32(settings.seed)
-        self._step = jax.jit(self._measured_step, donate_argnums=0)
-        self.state: State = jax.jit(lambda seed: algo.empty(_key(seed, 0)))(self._seed)
+        # Compiling comes first, so that the compiler and the depot never need their memory together.
+        empty = jax.jit(lambda seed: algo.empty(_key(seed, 0))).lower(self._seed).compile()
+        step = jax.jit(self._measured_step, donate_argnums=0)
+        self._step = step.lower(empty.out_info, self._seed, np.uint32(0)).compile()
+        release_freed_memory()
+        self.state: State = empty(self._seed)
         self.log = Log()
         self._started = started
         self._saved = time.monotonic()

@@ -23,7 +23,7 @@ def follow(run: Run, console: Console) -> None:
         speed_estimate_period=math.inf,  # Trainings are rare and long, so use the whole run's pace.
     )
     with bar:
-        line = bar.add_task("Compiling", total=run.total_batches, completed=run.log.batches)
+        line = bar.add_task(_status(run), total=run.total_batches, completed=run.log.batches)
         for info in run.batches():
             status = _status(run)
             bar.update(line, advance=1, description=status)
