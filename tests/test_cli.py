@@ -1,0 +1,245 @@
+import csv
+import json
+import shutil
+import signal
+import subprocess
+import sys
+from dataclasses import fields
+from pathlib import Path
+
+import chex
+import numpy as np
+import pytest
+from toy import SMALL_RUN, use_toys
+
+import mcaurora_jax as mc
+from mcaurora_jax.cli import main
+from mcaurora_jax.experiment import checkpoint, devices
+from mcaurora_jax.experiment.folder import RunFolder
+from mcaurora_jax.experiment.presets import PRESETS
+from mcaurora_jax.experiment.run import Run
+from mcaurora_jax.experiment.settings import Settings
+
+
+def prepare(monkeypatch):
+    use_toys(monkeypatch.setattr)
+    monkeypatch.setattr(devices, "configure", lambda: None)  # JAX has already started in this process.
+    monkeypatch.setattr(checkpoint, "PIECE_ROWS", 40)
+
+
+@pytest.fixture
+def toys(monkeypatch):
+    prepare(monkeypatch)
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("finished")
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        prepare(monkeypatch)
+        chex.clear_trace_counter()
+        monkeypatch.setattr(Run, "_measured_step", chex.assert_max_traces(Run._measured_step, 1))
+        assert main(["run", "--out", str(folder), *SMALL_RUN]) == 0
+    return folder
+
+
+def rows_of(folder):
+    return list(csv.DictReader((folder / "metrics.csv").read_text().splitlines()))
+
+
+def contents(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir()}
+
+
+def assert_same_results(folder, reference):
+    assert rows_of(folder) == rows_of(reference)
+    chex.assert_trees_all_equal(*(dict(np.load(run / "elites.npz")) for run in (folder, reference)))
+
+
+def test_the_files_of_a_run_agree_with_each_other(finished):
+    summary, elites, rows = (
+        json.loads((finished / "summary.json").read_text()),
+        np.load(finished / "elites.npz"),
+        rows_of(finished),
+    )
+    distinct = np.unique(elites["genomes"], axis=0, return_index=True)[1]
+    assert summary["qd_score"] == pytest.approx((elites["fitness"] + 1).sum())
+    assert summary["unique_qd_score"] == pytest.approx((elites["fitness"][distinct] + 1).sum())
+    assert summary["coverage"] == pytest.approx(100 * len(elites["cell"]) / 56)
+    assert summary["unique_coverage"] == pytest.approx(100 * len(distinct) / 56)
+    assert summary["best_fitness"] == pytest.approx(elites["fitness"].max())
+    assert summary["episodes"] == 5 * 550
+    assert 0 < summary["invalid"] == int(rows[-1]["invalid"])
+    assert [int(row["generation"]) for row in rows] == list(range(21))
+    np.testing.assert_array_equal(elites["features"], elites["genomes"][:, :4])
+    first = elites["container"] == 0
+    np.testing.assert_array_equal(
+        np.floor(5 * elites["descriptors"][first, :2]) @ [5, 1], elites["cell"][first]
+    )
+    assert elites["cell"][elites["container"] == 2].max() == 6
+    assert json.loads((finished / "run.json").read_text())["format"] == 1
+    assert (finished / "grids.png").read_bytes().startswith(b"\x89PNG")
+    assert not list(finished.glob("*.partial"))
+
+
+def test_a_stopped_run_resumes_to_the_same_results(finished, toys, tmp_path, monkeypatch, capsys):
+    record, signals = Run._record, {1: signal.SIGINT, 12: signal.SIGTERM}
+
+    def record_then_signal(run, *outcome):
+        record(run, *outcome)
+        if run.log.batches in signals:
+            signal.raise_signal(signals[run.log.batches])
+
+    monkeypatch.setattr(Run, "_record", record_then_signal)
+    assert main(["run", str(finished / "config.toml"), "--out", str(tmp_path)]) == 130
+    assert f"mcaurora resume {tmp_path}" in capsys.readouterr().out
+    assert main(["resume", str(tmp_path)]) == 130
+    assert not (tmp_path / "summary.json").exists()
+    with open(tmp_path / "metrics.csv", "a") as metrics:
+        metrics.write("11,275,a row that a killed process began")
+    assert main(["resume", str(tmp_path)]) == 0
+    assert_same_results(tmp_path, finished)
+    retrained = [row["retrained"] for row in rows_of(tmp_path)]
+    assert "1" in retrained[1:11]
+    assert "1" in retrained[11:]
+
+
+def test_a_run_without_a_checkpoint_resumes_from_the_start(finished, toys, tmp_path):
+    for name in ("run.json", "config.toml", "metrics.csv"):
+        shutil.copy(finished / name, tmp_path)
+    assert main(["resume", str(tmp_path)]) == 0
+    assert_same_results(tmp_path, finished)
+
+
+def test_a_finished_run_is_left_alone(finished, capsys):
+    before = contents(finished)
+    assert main(["resume", str(finished)]) == 0
+    assert main(["run", "--out", str(finished)]) == 2
+    assert "already holds a run" in capsys.readouterr().err
+    assert contents(finished) == before
+
+
+@pytest.mark.parametrize(
+    ("name", "damage", "message"),
+    [
+        ("checkpoint.npz", lambda data: data[:-100], "cannot continue from"),
+        ("config.toml", lambda data: data.replace(b"size = 91", b"size = 99"), "depot/queue of shape (99,)"),
+        ("run.json", lambda data: data.replace(b'"format": 1', b'"format": 2'), "has format 2"),
+    ],
+)
+def test_a_damaged_folder_is_refused_and_kept(finished, toys, tmp_path, capsys, name, damage, message):
+    shutil.copytree(finished, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("summary.json"))
+    (tmp_path / name).write_bytes(damage((finished / name).read_bytes()))
+    before = contents(tmp_path)
+    assert main(["resume", str(tmp_path)]) == 2
+    assert message in capsys.readouterr().err
+    assert contents(tmp_path) == before
+
+
+def test_a_failed_write_keeps_the_old_file(tmp_path):
+    def arrays():
+        yield "first", np.zeros(3)
+        raise OSError("No space left on device")
+
+    (tmp_path / "checkpoint.npz").write_bytes(b"old")
+    with pytest.raises(OSError, match="No space"):
+        RunFolder(tmp_path).write_arrays("checkpoint.npz", arrays())
+    assert contents(tmp_path) == {"checkpoint.npz": b"old"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("run qt-reco-4ns", "unknown preset 'qt-reco-4ns'; did you mean 'qt-reco-4-ns'?"),
+        ("run --epoch 3", "unknown argument '--epoch'; did you mean '--epochs'?"),
+        ("run --selection best", "--selection: invalid choice: 'best'"),
+        ("run --seed one", "--seed: invalid int value: 'one'"),
+        ("run --seed -1", "seed must be from 0"),
+        ("run --evaluations -5", "evaluations must be at least 0"),
+        ("run --epochs -1", "epochs must be"),
+        ("run --episodes 0", "episodes must be"),
+        ("run --batch-size 0", "batch_size must be"),
+        ("run --training-batch-size 0", "training_batch_size must be"),
+        ("run --learning-rate nan", "learning_rate must be a finite number"),
+        ("run --mutation-probability 2", "mutation probability must be"),
+        ("run --random-share 1.5", "random_share must be"),
+        ("run --grids 25by25", "'25by25' is not a shape"),
+        ("run --grids 200x200", "depot_size must be at least 41000"),
+        ("run hardcoded-4 --grids 5x5x5", "has 3 axes, but 2 hand features"),
+        ("run --processes 2", "give all of --coordinator"),
+        ("run missing.toml", "missing.toml"),
+        ("resume nowhere", "nowhere holds no run"),
+    ],
+)
+def test_bad_input_gets_one_line_and_writes_nothing(arguments, message, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(devices, "configure", lambda: None)
+    monkeypatch.chdir(tmp_path)
+    assert main(arguments.split()) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("selecton = 'uniform'", "unknown setting 'selecton'; did you mean 'selection'"),
+        ("epochs = '3'", "epochs must be a whole number, not '3'"),
+        ("epochs = true", "epochs must be a whole number"),
+        ("grids = [25, 25]", "grids must be a list of shapes"),
+        ("seed: 3", "is not valid TOML.*line 1"),
+    ],
+)
+def test_a_bad_file_is_named_with_the_cause(text, message, tmp_path):
+    (tmp_path / "mine.toml").write_text(text)
+    with pytest.raises(ValueError, match=f"mine.toml.*{message}"):
+        Settings().changed_by_file(tmp_path / "mine.toml")
+
+
+def test_a_file_saved_on_windows_reads_like_a_clean_one(tmp_path):
+    (tmp_path / "mine.toml").write_bytes(
+        b"\xef\xbb\xbfseed = 3\r\nlearning_rate = 1e-3\r\ngrids = [[4, 5]]\r\n"
+    )
+    expected = Settings(seed=3, learning_rate=0.001, grids=((4, 5),))
+    assert Settings().changed_by_file(tmp_path / "mine.toml") == expected
+
+
+def test_the_presets_are_the_cases_of_table_1(capsys):
+    cases = PRESETS.keys() - {"default", "quick"}
+    assert len({PRESETS[name] for name in cases}) == 15
+    for name in cases:
+        algo, words = mc.preset(name), name.split("-")
+        grids = int(next(word for word in words if word.isdigit()))
+        assert (len(algo.containers), algo.containers.size) == (grids, 2500)
+        assert grids == 1 or algo.shared == ("ns" not in words)
+        assert (
+            algo.task.published_features
+            == isinstance(algo.descriptors, mc.HandFeatures)
+            == ("hardcoded" in words)
+        )
+        if "hardcoded" not in words:
+            loss = "none" if "reco" in words else words[1]
+            assert algo.descriptors == mc.Autoencoders(
+                online="pt" not in words, quantiles="qt" in words, diversity=loss
+            )
+    assert mc.preset("default") == mc.MCAurora(mc.tasks.BipedalWalker())
+    assert main(["presets"]) == 0
+    assert set(PRESETS) <= set(capsys.readouterr().out.split())
+
+
+def test_help_does_not_import_jax():
+    command = [
+        sys.executable,
+        "-X",
+        "importtime",
+        "-c",
+        "from mcaurora_jax.cli import main; main(['run', '-h'])",
+    ]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "--selection {curiosity,uniform}" in result.stdout
+    assert "jax" not in result.stderr.split()
+
+
+def test_the_manual_lists_every_setting():
+    manual = (Path(__file__).parents[1] / "docs/settings.md").read_text(encoding="utf-8")
+    assert [setting.name for setting in fields(Settings) if f"| `{setting.name}` |" not in manual] == []
