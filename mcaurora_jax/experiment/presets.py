@@ -8,7 +8,7 @@ _HAND = Settings(descriptors="hand", published_features=True, shared=True)
 
 PRESETS = {
     "default": Settings(),
-    "quick": Settings(evaluations=30_000, initial_population=2000, period=2000, epochs=50, depot_size=12_000),
+    "quick": Settings(evaluations=40_000, initial_population=2000, period=750, epochs=50, depot_size=12_000),
     "hardcoded-4": _HAND,
     "hardcoded-4-ns": replace(_HAND, shared=False),
     "pt-reco-4": Settings(shared=True, quantiles=False, online=False),
