@@ -92,12 +92,14 @@ def train(
     """Pass over the result of `cut_into_batches` with a fresh Adam, whose rate falls linearly to zero."""
     devices, _, time, share, _ = batches.shape
     device_axes = current_mesh().axis_names if devices > 1 else ()
-    steps = epochs * filled
-    optimiser = optax.adam(lambda step: learning_rate * (1 - step / steps))
     # One vector of weights means one exchange between devices, and one update to compile.
     first_weights, unravel = ravel_pytree(variables["params"])
 
-    def descend(own_batches: Array, device: Array) -> Any:
+    def descend(own_batches: Array, device: Array, common: tuple[Any, ...]) -> Any:
+        key, first_weights, batch_stats, used, filled = common
+        steps = epochs * filled
+        optimiser = optax.adam(lambda step: learning_rate * (1 - step / steps))
+
         def loss(weights: Array, statistics: Variables, step: Array) -> tuple[Array, Variables]:
             # The barrier keeps XLA from copying the batch out again for each layer that reads it.
             inputs = jax.lax.optimization_barrier(own_batches[0, step % filled])
@@ -112,9 +114,10 @@ def train(
             change, moments = optimiser.update(jax.lax.pmean(gradient, device_axes), moments)
             return optax.apply_updates(weights, change), statistics, moments
 
-        start = first_weights, {"batch_stats": variables["batch_stats"]}, optimiser.init(first_weights)
+        start = first_weights, {"batch_stats": batch_stats}, optimiser.init(first_weights)
         return jax.tree.map(lambda learned: learned[None], jax.lax.fori_loop(0, steps, update, start)[:2])
 
-    copies = replicated(over_devices(descend, batches, jnp.arange(devices)))
+    common = key, first_weights, variables["batch_stats"], used, filled
+    copies = replicated(over_devices(descend, batches, jnp.arange(devices), common=common))
     weights, statistics = jax.tree.map(lambda by_device: by_device[0], copies)
     return {"params": unravel(weights), **statistics}
