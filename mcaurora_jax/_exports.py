@@ -7,6 +7,7 @@ from mcaurora_jax.descriptors import Autoencoders, HandFeatures
 from mcaurora_jax.emitters import GeneticEmitter, Offspring, PolynomialMutation
 from mcaurora_jax.experiment.assembly import preset
 from mcaurora_jax.metrics import Statistics, cqd, cqd_hypervolume, cqd_threshold, measure
+from mcaurora_jax.physics.tuning import compiler_options
 from mcaurora_jax.types import DescriptorModel, Evaluation, Task
 
 __all__ = [
@@ -23,6 +24,7 @@ __all__ = [
     "State",
     "Statistics",
     "Task",
+    "compiler_options",
     "cqd",
     "cqd_hypervolume",
     "cqd_threshold",

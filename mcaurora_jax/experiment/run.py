@@ -20,6 +20,7 @@ from mcaurora_jax.experiment.devices import release_freed_memory
 from mcaurora_jax.experiment.folder import CHECKPOINT, ELITES, METRICS, SUMMARY, RunFolder
 from mcaurora_jax.experiment.settings import Settings
 from mcaurora_jax.metrics import Statistics, measure
+from mcaurora_jax.physics.tuning import compiler_options
 from mcaurora_jax.sharding import replicated
 
 
@@ -46,7 +47,7 @@ class Run:
         self._seed = np.uint32(settings.seed)
         # Compiling comes first, so that the compiler and the depot never need their memory together.
         empty = jax.jit(lambda seed: algo.empty(_key(seed, 0))).lower(self._seed).compile()
-        step = jax.jit(self._measured_step, donate_argnums=0)
+        step = jax.jit(self._measured_step, donate_argnums=0, compiler_options=compiler_options())
         self._step = step.lower(empty.out_info, self._seed, np.uint32(0)).compile()
         release_freed_memory()
         self.state: State = empty(self._seed)

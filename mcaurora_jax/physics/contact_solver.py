@@ -10,7 +10,7 @@ from jax import Array
 from mcaurora_jax.physics.bodies import LINEAR_SLOP, Material, Pose, Velocity, shape_of
 from mcaurora_jax.physics.collision import NO_POINT, TOUCHING_DISTANCE, Manifold
 from mcaurora_jax.physics.contacts import Impulses
-from mcaurora_jax.physics.tuning import for_rows, in_stages, one_pass
+from mcaurora_jax.physics.tuning import for_rows, in_stages, one_pass, stored
 from mcaurora_jax.physics.vectors import Rotation, Vec, clamp, get_row, greatest, least, select, set_row
 
 VELOCITY_SWEEPS = 180
@@ -45,12 +45,12 @@ def blank(shape: tuple[int, ...]) -> tuple[ContactConstraint, Impulses]:
 
 @one_pass
 def start(
-    body: Array, pose: Pose, velocity: Velocity, manifold: Manifold, stored: Impulses
+    body: Array, pose: Pose, velocity: Velocity, manifold: Manifold, previous: Impulses
 ) -> tuple[Velocity, ContactConstraint, Impulses]:
     """Prepare a contact, and apply its impulses of the previous step."""
     material = shape_of(body).material
     constraint = prepare(material, pose, manifold)
-    held = where_solved(constraint, stored, blank(())[1])
+    held = where_solved(constraint, previous, blank(())[1])
     push = constraint.normal * sum(held.normal) + constraint.normal.right() * sum(held.tangent)
     twist = sum(
         point.normal_lever * normal + point.tangent_lever * tangent
@@ -122,8 +122,10 @@ def sweep_velocity(
 
     def solve_row(row: Array, state: tuple[Velocity, Impulses]) -> tuple[Velocity, Impulses]:
         velocity, held = state
-        velocity, change = _solve_velocity(material, velocity, *get_row((constraints, held), row))
-        return velocity, set_row(held, row, jax.tree.map(jnp.add, get_row(held, row), change))
+        # Read apart from the table, which can then be updated in place.
+        before = jax.tree.map(stored, get_row(held, row))
+        velocity, change = _solve_velocity(material, velocity, get_row(constraints, row), before)
+        return velocity, set_row(held, row, jax.tree.map(jnp.add, before, change))
 
     return for_rows(bounds, solve_row, (velocity, held))
 

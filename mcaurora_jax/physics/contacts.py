@@ -14,7 +14,7 @@ from mcaurora_jax.physics.bodies import SKIN, Box, Pose, shape_of
 from mcaurora_jax.physics.collision import NO_POINT, Manifold, collide
 from mcaurora_jax.physics.terrain import POINTS, SPACING, Edge, height_at
 from mcaurora_jax.physics.tuning import one_pass
-from mcaurora_jax.physics.vectors import Vec, greatest, least, select
+from mcaurora_jax.physics.vectors import Scalar, Vec, greatest, least, select
 
 NEARBY = 6
 """The edges that a body keeps track of. They span the hull at any angle."""
@@ -64,7 +64,7 @@ def new_contacts(bodies: Array, poses: Pose, heights: Array, rows: Array) -> Con
     clock = jnp.zeros(poses.angle.shape, jnp.int32)
     zero = jnp.zeros((NEARBY, *clock.shape), jnp.float32)
     edges = _edges_around(_first_edge(box), heights, rows)
-    none = jnp.full_like(edges.index, NO_POINT)
+    none = jnp.full_like(edges.number, NO_POINT)
     youth = _youth(box, clock, edges, jnp.full_like(none, UNBORN))
     never = jnp.zeros_like(clock, bool)
     return Contacts(
@@ -76,7 +76,7 @@ def track(contacts: Contacts, bodies: Array, start: Pose, end: Pose, heights: Ar
     """Follow bodies through a move, and make contacts with the edges that their boxes now reach."""
     box, first = _follow(contacts.box, bodies, start, end)
     edges, clock = _edges_around(first, heights, rows), contacts.clock + 1
-    youth = jnp.where(edges.index == contacts.edges.index, contacts.youth, UNBORN)
+    youth = jnp.where(edges.number == contacts.edges.number, contacts.youth, UNBORN)
     return contacts._replace(box=box, clock=clock, edges=edges, youth=_youth(box, clock, edges, youth))
 
 
@@ -98,7 +98,7 @@ def update(contacts: Contacts, bodies: Array, poses: Pose, priority: Array) -> t
 
 
 @one_pass
-def solving_order(priorities: list[Array]) -> tuple[list[Array], Array]:
+def solving_order(priorities: list[Array]) -> tuple[list[Array], Scalar]:
     """From each row's priority, or UNBORN if it does not touch: the row for each slot, and the count."""
     keys = [priority * 8 + row for row, priority in enumerate(priorities)]
     for slot in range(SLOTS):
@@ -155,4 +155,4 @@ def _in_reach(box: Box, edges: Edge) -> Array:
 
 def _youth(box: Box, clock: Array, edges: Edge, known: Array) -> Array:
     # Contacts that are born together come right-most first.
-    return jnp.where((known == UNBORN) & _in_reach(box, edges), clock * POINTS + edges.index, known)
+    return jnp.where((known == UNBORN) & _in_reach(box, edges), clock * POINTS + edges.number, known)

@@ -79,9 +79,9 @@ class JointState(NamedTuple):
 class PinMass(NamedTuple):
     """The symmetric matrix that turns a change of the anchors' relative velocity into an impulse."""
 
-    xx: Array
-    xy: Array
-    yy: Array
+    xx: Scalar
+    xy: Scalar
+    yy: Scalar
 
     @classmethod
     def of(cls, joint: Joint, arms: tuple[Vec, Vec]) -> "PinMass":

@@ -14,7 +14,7 @@ from mcaurora_jax.physics.contact_solver import VELOCITY_SWEEPS, ContactConstrai
 from mcaurora_jax.physics.contacts import SLOTS, Impulses
 from mcaurora_jax.physics.joints import JOINTS, SOLVING_ORDER, JointConstraint, JointState, Motor
 from mcaurora_jax.physics.tuning import for_groups, gather, in_stages, most, one_call, one_pass, scatter
-from mcaurora_jax.physics.vectors import Tree, blank_rows, get_row, set_row, stack, unstack
+from mcaurora_jax.physics.vectors import blank_rows, get_row, set_row, stack, unstack
 
 POSITION_SWEEPS = 60
 EARLY_SWEEPS = 3
@@ -80,7 +80,7 @@ def solve_velocities(poses: Pose, motion: Motion, motors: Motor, touching: Touch
         table = blank_rows(_TABLE_ROWS, list(contact_solver.blank(lanes.shape)))
         velocities, (constraints, held) = lax.fori_loop(0, bounds[-1], start_contact, (velocities, table))
         each_velocity, joint_constraints, each_state = _start_joints(
-            *map(unstack, (own_poses, velocities, gather(motors, lanes), states))
+            unstack(own_poses), unstack(velocities), unstack(gather(motors, lanes)), unstack(states)
         )
         each_velocity, each_state, held = one_call(_sweep_velocities)(
             (each_velocity, each_state, held), joint_constraints, constraints, bounds
@@ -156,7 +156,7 @@ def solve_positions(poses: Pose, limit_sides: Array, touching: Touching, live: A
     def solve_group(sweeps: Array, lanes: Array, state: tuple[Pose, Array]) -> tuple[Pose, Array]:
         bounds = touching.table_bounds(lanes)
 
-        def list_contact(row: Array, table: Tree) -> Tree:
+        def list_contact(row: Array, table: Manifold) -> Manifold:
             return set_row(table, row, gather(touching.manifolds, *touching.locate(lanes, bounds, row)))
 
         table = blank_rows(_TABLE_ROWS, gather(touching.manifolds, 0, 0, lanes))

@@ -1,5 +1,6 @@
 """The ground: a chain of separate edges over evenly spaced heights, and rays cast against it."""
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -20,23 +21,23 @@ LIDAR_RAYS = tuple(Vec(math.sin(0.15 * ray), -math.cos(0.15 * ray)) * LIDAR_RANG
 
 
 class Edge(NamedTuple):
-    """The ground from point `index` to the next."""
+    """The ground from point `number` to the next."""
 
-    index: Array
+    number: Array
     start_height: Array
     end_height: Array
 
     @property
     def start(self) -> Vec:
-        return Vec(point_x(self.index), self.start_height)
+        return Vec(point_x(self.number), self.start_height)
 
     @property
     def end(self) -> Vec:
-        return Vec(point_x(self.index + 1), self.end_height)
+        return Vec(point_x(self.number + 1), self.end_height)
 
     @property
     def exists(self) -> Array:
-        return (self.index >= 0) & (self.index < POINTS - 1)
+        return (self.number >= 0) & (self.number < POINTS - 1)
 
 
 def point_x(index: Array) -> Array:
@@ -88,7 +89,7 @@ def _cast_rays(origin: Vec, first: Array, heights: list[Array]) -> list[Array]:
     edges = [Edge(first + offset, *heights[offset : offset + 2]) for offset in range(len(heights) - 1)]
     points = [Vec(point_x(first + offset), height) - origin for offset, height in enumerate(heights)]
     exists = [edge.exists for edge in edges]
-    areas = [start.cross(end) for start, end in zip(points, points[1:], strict=False)]
+    areas = [start.cross(end) for start, end in itertools.pairwise(points)]
     fractions = []
     for ray in LIDAR_RAYS:
         sides = [ray.cross(point) for point in points[: _edges_within(ray.x) + 1]]

@@ -7,6 +7,7 @@ every loop that needs them. Long chains of arithmetic then run tens of times slo
 
 import collections
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
@@ -27,11 +28,34 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 GROUP = 64
 """The walkers that a CPU solves together: few enough to stay in the first-level cache."""
+WORTH_STORING = 6
+"""The operations that storing a value must save."""
 _UNCHECKED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
+
+
+def compiler_options() -> dict[str, Any]:
+    """Options for the outermost `jax.jit` around the walker: AVX-512, where a CPU has it."""
+    return {"xla_cpu_prefer_vector_width": 512} if on_cpu() else {}
+
+
+def tuned_jit(function: Function, static_argnums: tuple[int, ...] = (0,)) -> Function:
+    """`jax.jit` with `compiler_options`, except inside a caller's `jit`, where JAX refuses them."""
+
+    @functools.cache
+    def jitted(outermost: bool) -> Callable[..., Any]:
+        options = compiler_options() if outermost else None
+        return jax.jit(function, static_argnums=static_argnums, compiler_options=options)
+
+    @functools.wraps(function)
+    def wrapped(*arguments: Any, **keywords: Any) -> Any:
+        being_staged = isinstance(lax.neg(np.float32(0)), jax.core.Tracer)
+        return jitted(not being_staged)(*arguments, **keywords)
+
+    return cast(Function, wrapped)
 
 
 def one_pass(function: Function) -> Function:
@@ -45,10 +69,10 @@ def one_pass(function: Function) -> Function:
     @functools.wraps(function)
     def wrapped(*arguments: Any) -> Any:
         leaves, structure = jax.tree.flatten(arguments)
-        leaves = jnp.broadcast_arrays(*leaves)
+        leaves = list(jnp.broadcast_arrays(*leaves))
         if not on_cpu():
-            return function(*structure.unflatten(leaves))
-        scalars = structure.unflatten([jax.ShapeDtypeStruct((), leaf.dtype) for leaf in leaves])
+            return function(*jax.tree.unflatten(structure, leaves))
+        scalars = jax.tree.unflatten(structure, [jax.ShapeDtypeStruct((), leaf.dtype) for leaf in leaves])
         scalar_function = jax.jit(function, inline=True)
         results, result_structure = jax.tree.flatten(scalar_function.eval_shape(*scalars))
 
@@ -60,21 +84,25 @@ def one_pass(function: Function) -> Function:
                 operands.append(operands[alike[0]] if alike else jnp.zeros_like(operands[0], result.dtype))
 
         def reducer(padding: tuple[Array, ...], elements: tuple[Array, ...]) -> tuple[Array, ...]:
-            values = jax.tree.leaves(scalar_function(*structure.unflatten(elements[: len(leaves)])))
+            values = jax.tree.leaves(scalar_function(*jax.tree.unflatten(structure, elements[: len(leaves)])))
             placed = dict(zip(homes, values, strict=True))
             return tuple(placed.get(index, unused) for index, unused in enumerate(padding))
 
         zeros = tuple(np.zeros((), operand.dtype) for operand in operands)
         window = (1,) * leaves[0].ndim
         reduced = lax.reduce_window(tuple(operands), zeros, reducer, window, window, "VALID")
-        return result_structure.unflatten([reduced[home] for home in homes])
+        return jax.tree.unflatten(result_structure, [reduced[home] for home in homes])
 
     return cast(Function, wrapped)
 
 
 def stored(value: Array) -> Array:
     """Have a CPU compute `value` once and store it."""
-    return lax.optimization_barrier(value) if on_cpu() else value
+    if not on_cpu():
+        return value
+    if jax.__version_info__ < (0, 11):  # It removes barriers before it fuses, but keeps calls.
+        return xla_metadata_call(lambda value: value, inlineable="false")(value)
+    return lax.optimization_barrier(value)
 
 
 def in_stages(function: Function) -> Function:
@@ -101,18 +129,15 @@ def in_stages(function: Function) -> Function:
             (name,) = map(id, step.outvars)
             value = step.primitive.bind(*map(read, step.invars), **step.params)
             value = value[0] if step.primitive.multiple_results else value
-            cost[name] = 1 + sum(cost[id(operand)] for operand in step.invars)
+            cost[name] = bool(jnp.ndim(value)) + sum(cost[id(operand)] for operand in step.invars)
             if name in returned or (
                 value.dtype != bool and (readers[name] - 1) * cost[name] >= WORTH_STORING
             ):
                 value, cost[name] = stored(value), 0
             values[name] = value
-        return jax.tree.structure(shapes).unflatten(map(read, jaxpr.outvars))
+        return jax.tree.unflatten(jax.tree.structure(shapes), map(read, jaxpr.outvars))
 
     return cast(Function, wrapped)
-
-
-WORTH_STORING = 4
 
 
 def one_call(function: Function) -> Function:
@@ -122,7 +147,9 @@ def one_call(function: Function) -> Function:
     """
     if not on_cpu():
         return function
-    return xla_metadata_call(function, xla_cpu_small_call="true", inlineable="false")
+    marked = functools.partial(xla_metadata_call, xla_cpu_small_call="true", inlineable="false")
+    # A closure passes on only what is read. jax 0.10 aborts on an argument that is not.
+    return cast(Function, lambda *arguments: marked(lambda: function(*arguments))())
 
 
 def row_by_row(function: Callable[..., Array], shared: Array, *batches: Array) -> Array:
@@ -130,6 +157,28 @@ def row_by_row(function: Callable[..., Array], shared: Array, *batches: Array) -
     if not on_cpu():
         return jax.vmap(functools.partial(function, shared))(*batches)
     return one_call(lambda shared, rows: lax.map(lambda row: function(shared, *row), rows))(shared, batches)
+
+
+def in_blocks(function: Callable[..., Tree], limit: int, *batches: Array) -> Tree:
+    """Give a CPU at most `limit` independent rows at a time, so that its working memory stays flat."""
+    rows = len(batches[0])
+    if not on_cpu() or rows <= limit:
+        return function(*batches)
+    blocks = math.ceil(rows / limit)
+    size = math.ceil(rows / blocks)
+
+    @functools.partial(jax.jit, inline=True)
+    def block_at(start: Array) -> Tree:
+        return function(*(lax.dynamic_slice_in_dim(batch, start, size) for batch in batches))
+
+    # Slices are clamped, so the last block overlaps the one before it.
+    def fill(block: Array, results: Tree) -> Tree:
+        update = functools.partial(lax.dynamic_update_slice_in_dim, start_index=block * size, axis=0)
+        return jax.tree.map(update, results, block_at(block * size))
+
+    shapes = block_at.eval_shape(jnp.int32(0))
+    results = jax.tree.map(lambda part: jnp.zeros((rows, *part.shape[1:]), part.dtype), shapes)
+    return lax.fori_loop(jnp.int32(0), jnp.int32(blocks), fill, results)
 
 
 def most(counts: Array, limit: int) -> Array | int:
@@ -172,9 +221,10 @@ def until_settled(advance: Callable[[Tree], Tree], unsettled: Callable[[Tree], A
         pending = unsettled(items)
         if not on_cpu():
             return advance(items)
-        # The search gives the last item for each place that is left over.
         ranks = jnp.cumsum(pending.ravel(), dtype=jnp.int32)
-        chosen = jnp.searchsorted(ranks, jnp.minimum(jnp.arange(1, GROUP + 1), ranks[-1]))
+        chosen = jnp.searchsorted(
+            ranks, jnp.minimum(jnp.arange(1, GROUP + 1), ranks[-1]), method="scan_unrolled"
+        )
         index = jnp.divmod(chosen, pending.shape[1])
         return scatter(items, advance(gather(items, *index)), *index)
 

@@ -62,6 +62,10 @@ def _series_in_square(function: Callable[[np.ndarray], np.ndarray]) -> list[floa
     return fit.convert(kind=Polynomial).coef[::-1].tolist()
 
 
+def _polynomial(coefficients: list[Scalar], argument: Array) -> Array:
+    return functools.reduce(lambda total, term: total * argument + term, coefficients)
+
+
 _COS, _SIN_OVER_ANGLE = _series_in_square(np.cos), _series_in_square(lambda angle: np.sin(angle) / angle)
 
 
@@ -76,11 +80,7 @@ class Rotation(NamedTuple):
         coarse_turn = 6.28125  # Its multiples are exact.
         angle = angle - turns * coarse_turn - turns * (math.tau - coarse_turn)
         square = angle * angle
-        cos, sin_over_angle = (
-            functools.reduce(lambda total, term: total * square + term, series)
-            for series in (_COS, _SIN_OVER_ANGLE)
-        )
-        return cls(cos, angle * sin_over_angle)
+        return cls(_polynomial(_COS, square), angle * _polynomial(_SIN_OVER_ANGLE, square))
 
     def apply(self, vector: Vec) -> Vec:
         return Vec(self.cos * vector.x - self.sin * vector.y, self.sin * vector.x + self.cos * vector.y)
@@ -128,13 +128,17 @@ def set_row(table: Tree, row: Any, record: Tree) -> Tree:
     )
 
 
+# These are one CPU instruction each, where `jnp.minimum` and `jnp.maximum` spend several on NaN.
+_lesser = jax.jit(lambda first, second: jnp.where(first < second, first, second))
+_greater = jax.jit(lambda first, second: jnp.where(first > second, first, second))
+
+
 def least(*values: Scalar) -> Scalar:
-    """One CPU instruction a value, where `jnp.minimum` spends several on NaN."""
-    return functools.reduce(lambda low, value: jnp.where(low < value, low, value), values)
+    return functools.reduce(_lesser, values)
 
 
 def greatest(*values: Scalar) -> Scalar:
-    return functools.reduce(lambda high, value: jnp.where(high > value, high, value), values)
+    return functools.reduce(_greater, values)
 
 
 def clamp(value: Scalar, low: Scalar, high: Scalar) -> Scalar:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from typing import ClassVar, NamedTuple
 
 import jax
@@ -11,6 +12,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from mcaurora_jax.physics.terrain import POINTS
+from mcaurora_jax.physics.tuning import in_blocks, tuned_jit
 from mcaurora_jax.sharding import over_devices
 from mcaurora_jax.tasks.policy import Policy
 from mcaurora_jax.tasks.walker_episodes import Moment, run_episodes
@@ -18,6 +20,7 @@ from mcaurora_jax.tasks.walker_rules import ACTION_SIZE, OBSERVATION_SIZE, rando
 from mcaurora_jax.types import Evaluation
 
 MAX_STEPS = 10_000
+BLOCK_EPISODES = 10_000
 
 # For each signal: the range of its true mean, and that of the published formula.
 _FEATURES = {
@@ -90,7 +93,7 @@ class BipedalWalker:
     def feature_ranges(self) -> tuple[tuple[float, float], ...]:
         return tuple((0.0, highs[self.published_features]) for highs in _FEATURES.values())
 
-    @functools.partial(jax.jit, static_argnums=0)
+    @tuned_jit
     def evaluate(self, key: Array, genomes: ArrayLike) -> Evaluation:
         """Evaluate `genomes [N, genome_size]`, on every device of the current mesh.
 
@@ -99,9 +102,13 @@ class BipedalWalker:
         """
         genomes = self._checked(genomes)
         keys = jax.random.split(key, (len(genomes), self.episodes))
-        return over_devices(self._evaluate, keys, genomes)
+        return over_devices(
+            functools.partial(in_blocks, self._evaluate, math.ceil(BLOCK_EPISODES / self.episodes)),
+            keys,
+            genomes,
+        )
 
-    @functools.partial(jax.jit, static_argnums=0)
+    @tuned_jit
     def rollout(self, genomes: ArrayLike, heights: ArrayLike, pushes: ArrayLike) -> Rollout:
         """Run one episode for each of `genomes [N, genome_size]`, on given terrain.
 

@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from mcaurora_jax.physics.bodies import Pose
 from mcaurora_jax.physics.tuning import on_cpu
 from mcaurora_jax.physics.vectors import select
 from mcaurora_jax.physics.world import World, new_world
@@ -24,6 +26,8 @@ class Moment(NamedTuple):
     actions: Array
     """[4, N]"""
     outcome: Outcome
+    poses: Pose
+    """[5, N]"""
     last: Array
     """[N], whether the episode stops here."""
 
@@ -64,8 +68,7 @@ def run_episodes(
         unseen = jnp.zeros((OBSERVATION_SIZE, len(rows)), jnp.float32)
         return _Pool(new_world(pushes[rows], heights, rows), unseen, episodes, jnp.full_like(rows, -1))
 
-    def advance(state: tuple[_Pool, Array, Array]) -> tuple[_Pool, Array, Array]:
-        pool, started, sums = state
+    def advance(pool: _Pool, started: Array) -> tuple[_Pool, Array, Array, Array]:
         live, rows = pool.episodes < total, jnp.minimum(pool.episodes, total - 1)
         actions = policy.act(genomes, rows // (total // len(genomes)), pool.observations.T).T
         actions = jnp.where(pool.lived < 0, 0, actions)
@@ -73,24 +76,24 @@ def run_episodes(
         counts = live & (pool.lived >= 0)
         last = counts & (outcome.ended | (pool.lived + 1 == steps))
 
-        recorded = record(Moment(rows, actions, outcome, last))
-        recorded = jnp.concatenate([recorded, jnp.ones_like(recorded[:1])])
-        window = jnp.where(counts, rows * windows + pool.lived * windows // steps, len(sums))
-        sums = sums.at[window].add(recorded.T, mode="drop")
+        recorded = record(Moment(rows, actions, outcome, world.poses, last))
+        recorded = jnp.concatenate([recorded, jnp.ones_like(recorded[:1])]).T
+        window = jnp.where(counts, rows * windows + pool.lived * windows // steps, total * windows)
 
         following = started + jnp.cumsum(last, dtype=jnp.int32) - 1
         pool = _Pool(world, outcome.observations, pool.episodes, pool.lived + 1)
-        return select(last, fresh(following), pool), following[-1] + 1, sums
+        return select(last, fresh(following), pool), following[-1] + 1, window, recorded
+
+    def advance_and_add(state: tuple[_Pool, Array, Array]) -> tuple[_Pool, Array, Array]:
+        pool, started, window, recorded = traced_once(*state[:2])
+        return pool, started, state[2].at[window].add(recorded, mode="drop")
 
     lanes = min(total, CPU_LANES) if on_cpu() else total
-    pool = fresh(jnp.arange(lanes, dtype=jnp.int32))
-    row = pool.observations[0]
-    blank = Moment(
-        pool.episodes, pool.observations[:4], Outcome(pool.observations, row, row > 0, row), row > 0
-    )
-    sums = jnp.zeros((total * windows, len(record(blank)) + 1), jnp.float32)
+    start = fresh(jnp.arange(lanes, dtype=jnp.int32)), jnp.int32(lanes)
+    traced_once = jax.jit(advance, inline=True)
+    sums = jnp.zeros((total * windows, traced_once.eval_shape(*start)[3].shape[1]), jnp.float32)
     _, _, sums = lax.while_loop(
-        lambda state: (state[0].episodes < total).any(), advance, (pool, jnp.int32(lanes), sums)
+        lambda state: (state[0].episodes < total).any(), advance_and_add, (*start, sums)
     )
     sums = sums.reshape(total, windows, -1)
     return sums[..., :-1], sums[..., -1].sum(1).astype(jnp.int32)
