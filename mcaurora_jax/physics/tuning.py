@@ -182,7 +182,7 @@ def in_blocks(function: Callable[..., Tree], limit: int, *batches: Array) -> Tre
 
 
 def most(counts: Array, limit: int) -> Array | int:
-    """A loop length that serves all `counts`. To an accelerator idle turns cost less than an unknown length."""
+    """A loop length for all `counts`. To an accelerator, idle turns cost less than an unknown length."""
     return counts.max() if on_cpu() else limit
 
 

@@ -69,7 +69,7 @@ class WalkerVectorEnv(VectorEnv):
         return self._restart(mask), {}
 
     def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
-        """Apply `actions [num_envs, 4]`, and return observations, rewards, terminations, truncations, infos."""
+        """Apply `actions [num_envs, 4]`. Returns observations, rewards, terminations, truncations, infos."""
         actions = np.asarray(actions, np.float32)
         if actions.shape != self.action_space.shape:
             raise ValueError(f"actions must have shape {self.action_space.shape}, not {actions.shape}")

@@ -1,0 +1,86 @@
+"""Compare the walker with Gymnasium's, on the same controllers, terrain and pushes.
+
+    python benchmarks/agreement.py [--first-seed N] [--run DIR]
+
+The walker is chaotic, so Box2D with 179 velocity sweeps in place of 180 is shown as a measure of what a tiny
+change does. With --run, the run's elites are compared too, and its 50 best get 20 fresh terrains each from
+each simulator's own generator.
+"""
+
+import argparse
+from pathlib import Path
+from unittest import mock
+
+import Box2D
+import jax
+import numpy as np
+from rich.console import Console
+from rich.table import Table
+
+from mcaurora_jax.tasks import BipedalWalker, Rollout
+from mcaurora_jax.tasks.walker_reference import Agreement, agreement, reference_rollout
+
+TASK = BipedalWalker(episodes=1)
+BEST, TERRAINS = 50, 20
+
+
+def one_sweep_fewer():
+    step = Box2D.b2World.Step
+    return mock.patch.object(
+        Box2D.b2World,
+        "Step",
+        lambda world, time, velocity, position: step(world, time, velocity - 1, position),
+    )
+
+
+def episode_table(groups, first_seed):
+    genomes = np.concatenate(list(groups.values()))
+    reference, heights, pushes = reference_rollout(TASK, genomes, first_seed)
+    with one_sweep_fewer():
+        nudged, _, _ = reference_rollout(TASK, genomes, first_seed)
+    others = {"ours": TASK.rollout(genomes, heights, pushes), "179 sweeps": nudged}
+    names = np.repeat(list(groups), [len(group) for group in groups.values()])
+    table = Table("controllers", "simulator", *(field.replace("_", " ") for field in Agreement._fields))
+    for name, rows in {**{name: names == name for name in groups}, "all": names != ""}.items():
+        for label, other in others.items():
+            figures = agreement(*(Rollout(*(array[rows] for array in run)) for run in (reference, other)))
+            table.add_row(f"{rows.sum()} {name}", label, *(f"{figure:.3g}" for figure in figures))
+    return table
+
+
+def transfer_table(best, first_seed):
+    genomes = np.repeat(best, TERRAINS, axis=0)
+    theirs, _, _ = reference_rollout(TASK, genomes, first_seed)
+    ours = TASK.evaluate(jax.random.key(first_seed), genomes)
+    table = Table(f"{len(best)} best elites", "ours", "Gymnasium", "difference", "standard error")
+    for name, *pair in [
+        ("mean return", ours.fitness, theirs.rewards.sum(1)),
+        ("fall rate", ours.steps < TASK.steps, theirs.lengths < TASK.steps),
+    ]:
+        samples = np.array(pair, float).reshape(2, len(best), TERRAINS)
+        means, error = samples.mean((1, 2)), np.sqrt(samples.var(2, ddof=1).sum() / TERRAINS) / len(best)
+        table.add_row(name, *(f"{figure:.3f}" for figure in (*means, means[0] - means[1], error)))
+    return table
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--run", type=Path, help="a finished run with the default controller")
+    options, console = parser.parse_args(), Console(width=120)
+
+    random = np.random.default_rng(options.first_seed)
+    groups = dict(np.load(Path(__file__).with_name("controllers.npz")))
+    groups["random"] = random.uniform(-1, 1, (150, TASK.genome_size)).astype(np.float32)
+    if options.run:
+        elites = np.load(options.run / "elites.npz")
+        genomes, rows = np.unique(elites["genomes"], axis=0, return_index=True)
+        groups["of the run"] = random.permutation(genomes)[:150]
+        console.print(
+            transfer_table(genomes[np.argsort(-elites["fitness"][rows])[:BEST]], options.first_seed)
+        )
+    console.print(episode_table(groups, options.first_seed))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,128 @@
+"""The functional environment and the Gymnasium one."""
+
+import gymnasium
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from gymnasium.vector import AutoresetMode
+
+from mcaurora_jax.tasks import WalkerEnv, WalkerParams, walker_rules
+from mcaurora_jax.tasks.walker_env import _batched_by_hand
+from mcaurora_jax.tasks.walker_reference import reference_episode
+from mcaurora_jax.tasks.walker_vector_env import WalkerVectorEnv
+
+WALKERS, LIMIT = 3, 70
+# The first walker topples before the limit, and the others do the splits.
+ACTIONS = np.float32([[1, 1, 1, -1], [1, 0.5, -1, 0.5], [-1, 0.5, 1, 0.5]])
+
+
+def test_functional_environment_follows_gymnasium_and_resets_itself():
+    env, keys = WalkerEnv(), jax.random.split(jax.random.key(0), (LIMIT + 2, WALKERS))
+
+    @jax.jit
+    def play(keys):
+        def step(state, key):
+            observation, state, *rest = env.step(key, state, action, WalkerParams(LIMIT))
+            return state, (observation, state.heights, *rest)
+
+        keys, action = keys
+        return jax.lax.scan(step, env.reset(keys[0])[1], keys[1:])[1]
+
+    observations, heights, rewards, done, info = jax.vmap(play)((keys.T, jnp.array(ACTIONS)))
+    for walker, action in enumerate(ACTIONS):
+        theirs = reference_episode(lambda _, action=action: action, 0, LIMIT)
+        end = int(done[walker].argmax())
+        assert abs(end + 1 - len(theirs.rewards)) <= 2
+        assert (
+            info["terminated"][walker, end] == (rewards[walker, end] == -100) == (theirs.rewards[-1] == -100)
+        )
+        assert info["truncated"][walker, end] == (end + 1 == LIMIT)
+        # The pushes differ, but only by a little.
+        np.testing.assert_allclose(observations[walker, :3], theirs.observations[1:4], atol=0.05)
+        np.testing.assert_allclose(observations[walker, end], theirs.observations[0], atol=0.02)
+        assert np.abs(info["final_observation"][walker, end] - observations[walker, end]).max() > 0.5
+        np.testing.assert_array_equal(info["final_observation"][walker, :end], observations[walker, :end])
+        np.testing.assert_allclose(
+            heights[walker, end], walker_rules.random_start(keys[end + 1, walker])[0], atol=1e-5
+        )
+        assert (heights[walker, :end] == heights[walker, 0]).all()
+    assert info["terminated"].any() and info["truncated"].any()
+
+
+def test_any_nest_of_vmap_becomes_one_batch():
+    shapes = []
+    add = _batched_by_hand(lambda first, second: shapes.append(first.shape) or first + second[:, None])
+    rows, columns = jnp.arange(6.0).reshape(3, 2), jnp.arange(4.0)
+    np.testing.assert_array_equal(add(rows[1], columns[2]), rows[1] + 2)
+    table = jax.vmap(jax.vmap(add, (None, 0)), (0, None))(rows, columns)
+    np.testing.assert_array_equal(table, rows[:, None] + columns[:, None])
+    assert shapes[-1] == (12, 2)
+
+
+def test_functional_environment_names_a_wrong_action():
+    env, key = WalkerEnv(), jax.random.key(0)
+    with pytest.raises(ValueError, match=r"action must have shape \(4,\), not \(3, 4\)"):
+        env.step(key, None, ACTIONS)
+
+
+class Countdown(gymnasium.Env):
+    """Ends when told to, so that Gymnasium's own vector wrapper shows what should happen then."""
+
+    observation_space = action_space = gymnasium.spaces.Box(0, np.inf, ())
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return np.float32(0), {}
+
+    def step(self, falls):
+        self.time += 1
+        return np.float32(self.time), 1.0, bool(falls), self.time >= LIMIT, {}
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_vector_environment_resets_as_gymnasiums_does(mode):
+    ours = WalkerVectorEnv(WALKERS, LIMIT, mode)
+    theirs = gymnasium.vector.SyncVectorEnv([Countdown] * WALKERS, autoreset_mode=mode)
+    first, _ = ours.reset(seed=0)
+    theirs.reset()
+    endings = np.zeros(2, int)
+    for _ in range(2 * LIMIT + 5):
+        observations, rewards, terminations, truncations, infos = ours.step(ACTIONS)
+        times, paid, *flags, their_infos = theirs.step(rewards == -100)
+        np.testing.assert_array_equal([terminations, truncations], flags)
+        np.testing.assert_array_equal(np.abs(observations - first).max(1) < 0.03, times == 0)
+        np.testing.assert_array_equal(rewards == 0, paid == 0)
+        assert infos.keys() == their_infos.keys()
+        done = terminations | truncations
+        if infos:
+            np.testing.assert_array_equal(infos["_final_obs"], done)
+            assert np.abs(np.stack(infos["final_obs"][done]) - first[done]).max(1).min() > 0.5
+        if mode == AutoresetMode.DISABLED and done.any():
+            with pytest.raises(RuntimeError, match="reset walkers"):
+                ours.step(ACTIONS)
+            kept = ours.reset(options={"reset_mask": done})[0][~done]
+            theirs.reset(options={"reset_mask": done})
+            np.testing.assert_array_equal(kept, observations[~done])
+        endings += terminations.sum(), truncations.sum()
+    assert endings.all()
+
+
+def test_vector_environment_has_gymnasiums_spaces_seeds_and_wrappers():
+    env, single = WalkerVectorEnv(WALKERS), gymnasium.make("BipedalWalker-v3")
+    assert env.single_observation_space == single.observation_space
+    assert env.single_action_space == single.action_space
+    with pytest.raises(RuntimeError, match=r"reset walkers \[0, 1, 2\]"):
+        env.step(ACTIONS)
+    first = env.reset(seed=5)[0]
+    assert first in env.observation_space and len(np.unique(first, axis=0)) == WALKERS
+    assert (env.reset()[0] != first).any()
+    np.testing.assert_array_equal(env.reset(seed=[7, 6, 5])[0], first[::-1])
+
+    recorded = gymnasium.wrappers.vector.RecordEpisodeStatistics(env)
+    recorded.reset(seed=0)
+    total, infos = 0.0, {}
+    while not infos:
+        _, rewards, _, _, infos = recorded.step(ACTIONS)
+        total += rewards[0]
+    assert infos["episode"]["r"][0] == pytest.approx(total)
