@@ -6,7 +6,7 @@ from mcaurora_jax.containers import Grids
 from mcaurora_jax.descriptors import Autoencoders, HandFeatures
 from mcaurora_jax.emitters import GeneticEmitter, Offspring, PolynomialMutation
 from mcaurora_jax.experiment.assembly import preset
-from mcaurora_jax.metrics import Statistics, cqd, cqd_hypervolume, cqd_threshold, measure
+from mcaurora_jax.metrics import Statistics, assess, cqd, cqd_hypervolume, cqd_threshold, measure, yardstick
 from mcaurora_jax.physics.tuning import compiler_options
 from mcaurora_jax.types import DescriptorModel, Evaluation, Task
 
@@ -24,6 +24,7 @@ __all__ = [
     "State",
     "Statistics",
     "Task",
+    "assess",
     "compiler_options",
     "cqd",
     "cqd_hypervolume",
@@ -32,4 +33,5 @@ __all__ = [
     "metrics",
     "preset",
     "tasks",
+    "yardstick",
 ]

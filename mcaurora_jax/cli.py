@@ -113,7 +113,8 @@ def _conclude(run: "Run", console: Console) -> None:
     fitness = np.asarray(run.state.elites.fitness)
     run.write_elites()
     run.folder.write(PICTURE, grids_png(run.algo.containers, fitness))
-    summary = run.write_summary()
+    with console.status("Evaluating the elites on fresh episodes."):
+        summary = run.write_summary()
     if console.color_system:
         console.print(grids_in_text(run.algo.containers, fitness))
     console.print(summary_table(summary))

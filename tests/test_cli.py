@@ -38,7 +38,7 @@ def finished(tmp_path_factory):
     with pytest.MonkeyPatch.context() as monkeypatch:
         prepare(monkeypatch)
         chex.clear_trace_counter()
-        monkeypatch.setattr(Run, "_measured_step", chex.assert_max_traces(Run._measured_step, 1))
+        monkeypatch.setattr(Run, "_measured_tell", chex.assert_max_traces(Run._measured_tell, 1))
         assert main(["run", "--out", str(folder), *SMALL_RUN]) == 0
     return folder
 

@@ -1,4 +1,4 @@
-"""The host loop: one compiled step, called batch after batch, with its log and checkpoints."""
+"""The host loop: ask, evaluate and tell, each compiled once, with the log and the checkpoints."""
 
 import itertools
 import json
@@ -7,6 +7,7 @@ import time
 import zipfile
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from typing import Any
 
 import jax
@@ -15,13 +16,19 @@ from jax import Array
 from jax.experimental.multihost_utils import process_allgather
 
 from mcaurora_jax.algorithm import Info, MCAurora, State
+from mcaurora_jax.emitters import Offspring
 from mcaurora_jax.experiment.checkpoint import fetch_pieces, restore, state_arrays
 from mcaurora_jax.experiment.devices import release_freed_memory
 from mcaurora_jax.experiment.folder import CHECKPOINT, ELITES, METRICS, SUMMARY, RunFolder
 from mcaurora_jax.experiment.settings import Settings
-from mcaurora_jax.metrics import Statistics, measure
+from mcaurora_jax.metrics import Statistics, assess, feature_cqd, measure
+from mcaurora_jax.metrics.reevaluation import BatchEvaluator
 from mcaurora_jax.physics.tuning import compiler_options
 from mcaurora_jax.sharding import replicated
+from mcaurora_jax.types import Evaluation
+
+ASSESSMENT_KEY_INDEX = np.uint32(2**32 - 1)
+"""One that no batch reaches."""
 
 
 @dataclass
@@ -47,8 +54,12 @@ class Run:
         self._seed = np.uint32(settings.seed)
         # Compiling comes first, so that the compiler and the depot never need their memory together.
         empty = jax.jit(lambda seed: algo.empty(_key(seed, 0))).lower(self._seed).compile()
-        step = jax.jit(self._measured_step, donate_argnums=0, compiler_options=compiler_options())
-        self._step = step.lower(empty.out_info, self._seed, np.uint32(0)).compile()
+        # The task compiles apart, so that the yardstick and other presets use the same program.
+        self._evaluator = BatchEvaluator(algo.task, algo.batch_size)
+        self._ask = jax.jit(self._keyed_ask).lower(empty.out_info, self._seed, np.uint32(0)).compile()
+        offspring, _, key = self._ask.out_info
+        tell = jax.jit(self._measured_tell, donate_argnums=0, compiler_options=compiler_options())
+        self._tell = tell.lower(empty.out_info, key, offspring, self._evaluator.compiled.out_info).compile()
         release_freed_memory()
         self.state: State = empty(self._seed)
         self.log = Log()
@@ -78,7 +89,9 @@ class Run:
         stop = False
         while not (stop or self.finished):
             # The initial population goes through the same step, so the task and the training compile once.
-            self.state, outcome = self._step(self.state, self._seed, np.uint32(self.log.batches))
+            offspring, task_key, tell_key = self._ask(self.state, self._seed, np.uint32(self.log.batches))
+            evaluation = self._evaluator.compiled(task_key, offspring.genomes)
+            self.state, outcome = self._tell(self.state, tell_key, offspring, evaluation)
             info, statistics = jax.device_get(outcome)
             self._record(info, statistics)
             overdue = time.monotonic() - self._saved >= self.settings.checkpoint_seconds
@@ -106,15 +119,21 @@ class Run:
     def write_summary(self) -> dict[str, Any]:
         last = self.log.rows[-1]
         names = *Statistics._fields, "episodes", "steps", "invalid"
-        summary = {name: last[name] if math.isfinite(last[name]) else None for name in names}
+        fresh = assess(self.algo, self.state, _key(self._seed, ASSESSMENT_KEY_INDEX), self._evaluator)
+        summary = _finite_or_none({name: last[name] for name in names}) | fresh._asdict()
+        summary["yardstick"] = fresh.yardstick and _finite_or_none(fresh.yardstick._asdict())
         summary["seconds"] = round(time.monotonic() - self._started, 2)
         self.folder.write_json(SUMMARY, summary)
         return summary
 
-    def _measured_step(
-        self, state: State, seed: Array, batch: Array
+    def _keyed_ask(self, state: State, seed: Array, batch: Array) -> tuple[Offspring, Array, Array]:
+        ask_key, task_key, tell_key = jax.random.split(_key(seed, batch + 1), 3)
+        return replicated((self.algo.ask(state, ask_key), task_key, tell_key))
+
+    def _measured_tell(
+        self, state: State, key: Array, offspring: Offspring, evaluation: Evaluation
     ) -> tuple[State, tuple[Info, Statistics]]:
-        state, info = self.algo.step(state, _key(seed, batch + 1))
+        state, info = self.algo.tell(state, key, offspring, evaluation)
         return state, (info, replicated(measure(self.algo, state)))
 
     def _record(self, info: Info, statistics: Statistics) -> None:
@@ -137,6 +156,8 @@ class Run:
             "training_loss": _shortest(info.losses.training),
             "validation_loss": _shortest(info.losses.validation),
         }
+        if self.settings.log_cqd:
+            row["cqd"] = _shortest(_elites_cqd(self.algo, self.state))
         self.folder.append(METRICS, _csv([row], header=not log.rows))
         log.rows.append(row)
 
@@ -147,8 +168,18 @@ class Run:
         self._saved = time.monotonic()
 
 
-def _key(seed: Array, index: Array | int) -> Array:
+@partial(jax.jit, static_argnums=0)
+def _elites_cqd(algo: MCAurora, state: State) -> Array:
+    features = replicated(state.depot.solutions.features[state.elites.row])
+    return replicated(feature_cqd(algo.task, state.elites.fitness, features))
+
+
+def _key(seed: Array | np.uint32, index: Array | np.uint32 | int) -> Array:
     return jax.random.fold_in(jax.random.key(seed), index)
+
+
+def _finite_or_none(scores: dict[str, float]) -> dict[str, Any]:
+    return {name: score if math.isfinite(score) else None for name, score in scores.items()}
 
 
 def _shortest(value: Array) -> float:

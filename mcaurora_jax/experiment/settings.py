@@ -27,6 +27,7 @@ class Settings:
     initial_population: int = _setting(10_000, "random genomes to start from, rounded up to batches")
     batch_size: int = _setting(1000, "evaluations in a generation")
     checkpoint_seconds: float = _setting(60.0, "time between checkpoints")
+    log_cqd: bool = _setting(False, "log the CQD over the hand features in each generation")
 
     episodes: int = _setting(5, "episodes in an evaluation")
     steps: int = _setting(300, "most steps in an episode")

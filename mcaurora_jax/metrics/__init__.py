@@ -1,4 +1,4 @@
-"""Scores of an archive, as jittable functions on plain arrays."""
+"""Scores of an archive: jittable functions on plain arrays, and the yardstick of fresh episodes."""
 
 from mcaurora_jax.metrics.cqd import (
     Estimate,
@@ -20,10 +20,21 @@ from mcaurora_jax.metrics.statistics import (
     redundancy,
     unique_fitness,
 )
+from mcaurora_jax.metrics.yardstick import (
+    Assessment,
+    Yardstick,
+    assess,
+    feature_cqd,
+    repeatability,
+    yardstick,
+)
 
 __all__ = [
+    "Assessment",
     "Estimate",
     "Statistics",
+    "Yardstick",
+    "assess",
     "best_trade_off",
     "best_within",
     "coverage",
@@ -33,11 +44,14 @@ __all__ = [
     "descriptor_correlation",
     "diameter",
     "estimate",
+    "feature_cqd",
     "kl_coverage",
     "measure",
     "pareto_front",
     "qd_score",
     "random_targets",
     "redundancy",
+    "repeatability",
     "unique_fitness",
+    "yardstick",
 ]

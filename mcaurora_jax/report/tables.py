@@ -18,16 +18,26 @@ _SUMMARY_ROWS = {
     "best_fitness": ("Best fitness", "{:,.2f}"),
     "descriptor_correlation": ("Descriptor correlation", "{:.3f}"),
     "redundancy": ("Redundancy", "{:.3f}"),
+    "descriptor_repeatability": ("Descriptor repeatability", "{:.3f}"),
     "episodes": ("Episodes", "{:,}"),
     "invalid": ("Invalid evaluations", "{:,}"),
     "seconds": ("Seconds", "{:,.0f}"),
+}
+_YARDSTICK_ROWS = {
+    "qd_score": ("Yardstick QD-score", "{:,.1f}"),
+    "coverage": ("Yardstick coverage", "{:.1f}%"),
+    "cqd": ("Yardstick CQD", "{:.3f}"),
+    "best_fitness": ("Yardstick best fitness", "{:,.2f}"),
+    "walking_score": ("Yardstick walking score", "{:,.0f}"),
 }
 
 
 def summary_table(summary: Mapping[str, Any]) -> Table:
     table = Table("Measure", Column("Value", justify="right"), box=box.SIMPLE_HEAD)
-    for name, (label, form) in _SUMMARY_ROWS.items():
-        table.add_row(label, "none" if summary[name] is None else form.format(summary[name]))
+    for values, rows in ((summary, _SUMMARY_ROWS), (summary["yardstick"] or {}, _YARDSTICK_ROWS)):
+        for name, (label, form) in rows.items():
+            table.add_row(label, "none" if values.get(name) is None else form.format(values[name]))
+        table.add_section()
     return table
 
 
