@@ -37,6 +37,11 @@ class Grids:
         return tuple(len(shape) for shape in self.shapes)
 
     @property
+    def has_axis(self) -> np.ndarray:
+        """[M, max(dimensions)], false where a descriptor is only padded."""
+        return np.arange(max(self.dimensions)) < np.array(self.dimensions)[:, None]
+
+    @property
     def size(self) -> int:
         """The number of cells in all grids."""
         return sum(math.prod(shape) for shape in self.shapes)

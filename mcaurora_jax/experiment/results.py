@@ -21,6 +21,7 @@ class SavedElites(NamedTuple):
     cell: np.ndarray
     descriptors: np.ndarray
     features: np.ndarray
+    all_descriptors: np.ndarray
 
 
 def read_elites(folder: RunFolder) -> SavedElites:

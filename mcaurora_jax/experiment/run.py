@@ -113,6 +113,7 @@ class Run:
             "cell": cells - self.algo.containers.offsets[containers],
             "descriptors": elites.descriptors[cells, containers],
             "features": solutions.features,
+            "all_descriptors": elites.descriptors[cells][:, self.algo.containers.has_axis],
         }
         self.folder.write_arrays(ELITES, arrays.items())
 
@@ -165,6 +166,8 @@ class Run:
         self.log.seconds = time.monotonic() - self._started
         log = np.bytes_(json.dumps(asdict(self.log)).encode())
         self.folder.write_arrays(CHECKPOINT, itertools.chain([("log", log)], state_arrays(self.state)))
+        if not self.finished:  # So that a run can be looked at before its end.
+            self.write_elites()
         self._saved = time.monotonic()
 
 

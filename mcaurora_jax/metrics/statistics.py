@@ -95,8 +95,7 @@ def _all_axes(algo: MCAurora, state: State) -> Array:
     if isinstance(algo.descriptors, HandFeatures):
         # The paper correlates the axes of all hand-designed grids, even where it searches only the first.
         return state.depot.solutions.features[state.elites.row][:, np.concatenate(algo.task.feature_grids)]
-    dimensions = np.array(algo.containers.dimensions)
-    return state.elites.descriptors[:, np.arange(dimensions.max()) < dimensions[:, None]]
+    return state.elites.descriptors[:, algo.containers.has_axis]
 
 
 def _copies(fitness: Array, solutions: Array) -> tuple[Array, Array]:

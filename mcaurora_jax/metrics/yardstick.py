@@ -91,7 +91,7 @@ def assess(algo: MCAurora, state: State, key: Array, evaluator: BatchEvaluator |
     described = jax.jit(algo.descriptors.describe)(
         state.model, fresh.observations[0][padded], fresh.features[0][padded]
     )
-    axes = np.arange(max(algo.containers.dimensions)) < np.array(algo.containers.dimensions)[:, None]
+    axes = algo.containers.has_axis
     stored, again = elites.descriptors[cells[distinct]], np.asarray(described)[: len(genomes)]
     return Assessment(scores, repeatability(stored[:, axes], again[:, axes]), best)
 
