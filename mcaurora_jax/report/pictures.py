@@ -2,6 +2,7 @@
 
 import io
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from matplotlib import colormaps
@@ -13,25 +14,40 @@ from rich.text import Text
 
 from mcaurora_jax.containers import Grids
 
-_COLOURS = colormaps["viridis"].with_extremes(bad="0.85")
+COLOURS = colormaps["viridis"].with_extremes(bad="0.85")
 
 
 def grids_png(grids: Grids, fitness: np.ndarray) -> bytes:
-    """Draw `fitness [cells]`, with empty cells in grey."""
+    """`grids_figure`, with plainly numbered axes."""
+    captions = [[f"axis {axis}" for axis in range(axes)] for axes in grids.dimensions]
+    return figure_bytes(grids_figure(grids, fitness, captions), "png")
+
+
+def grids_figure(grids: Grids, fitness: np.ndarray, captions: Sequence[Sequence[str]]) -> Figure:
+    """Draw `fitness [cells]`, with empty cells in grey. There is a caption for each axis of each grid."""
     maps, scale = _heat_maps(grids, fitness)
     columns = len(maps) if len(maps) <= 4 else math.ceil(math.sqrt(len(maps)))
     rows = math.ceil(len(maps) / columns)
-    figure = Figure(figsize=(3 * columns + 1, 3.1 * rows), layout="constrained")
-    for index, heat in enumerate(maps):
-        axes = figure.add_subplot(rows, columns, index + 1, box_aspect=1)
-        image = axes.imshow(heat, cmap=_COLOURS, norm=scale, origin="lower", aspect="auto")
-        axes.set(title=f"Grid {index}", xlabel="cell along descriptor 0", ylabel="cell along descriptor 1")
-        for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
-    figure.colorbar(image, ax=figure.axes, label="fitness")
-    png = io.BytesIO()
-    figure.savefig(png, format="png", dpi=120)
-    return png.getvalue()
+    figure = Figure(figsize=(3.1 * columns + 1, 3.2 * rows), layout="constrained")
+    for index, (heat, (across, *others)) in enumerate(zip(maps, captions, strict=True)):
+        axes = figure.add_subplot(rows, columns, index + 1, box_aspect=1 if others else 1 / 6)
+        image = axes.imshow(
+            heat, cmap=COLOURS, norm=scale, origin="lower", aspect="auto", interpolation="none"
+        )
+        axes.set_title(f"Grid {index}" + ", best along further axes" * (len(others) > 1), size=11)
+        axes.yaxis.set_visible(bool(others))
+        for axis, caption in zip((axes.xaxis, axes.yaxis), (across, *others), strict=False):
+            axis.set_label_text(caption, size=9, parse_math=False)
+            axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
+    figure.colorbar(image, ax=figure.axes, label="fitness", shrink=0.8 / rows)
+    return figure
+
+
+def figure_bytes(figure: Figure, kind: str) -> bytes:
+    """The content of a "png" or "pdf" file."""
+    file = io.BytesIO()
+    figure.savefig(file, format=kind, dpi=150)
+    return file.getvalue()
 
 
 def grids_in_text(grids: Grids, fitness: np.ndarray) -> Columns:
@@ -39,7 +55,7 @@ def grids_in_text(grids: Grids, fitness: np.ndarray) -> Columns:
     maps, scale = _heat_maps(grids, fitness)
     pictures = []
     for heat in maps:
-        colours = [[to_hex(colour) for colour in row] for row in _COLOURS(scale(heat))[::-1]]
+        colours = [[to_hex(colour) for colour in row] for row in COLOURS(scale(heat))[::-1]]
         colours.append(["default"] * heat.shape[1])
         picture = Text(no_wrap=True, overflow="crop")
         for upper, lower in zip(colours[::2], colours[1::2], strict=False):

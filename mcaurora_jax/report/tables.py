@@ -19,8 +19,8 @@ _SUMMARY_ROWS = {
     "descriptor_correlation": ("Descriptor correlation", "{:.3f}"),
     "redundancy": ("Redundancy", "{:.3f}"),
     "descriptor_repeatability": ("Descriptor repeatability", "{:.3f}"),
-    "episodes": ("Episodes", "{:,}"),
-    "invalid": ("Invalid evaluations", "{:,}"),
+    "episodes": ("Episodes", "{:,.0f}"),
+    "invalid": ("Invalid evaluations", "{:,.0f}"),
     "seconds": ("Seconds", "{:,.0f}"),
 }
 _YARDSTICK_ROWS = {
@@ -32,11 +32,23 @@ _YARDSTICK_ROWS = {
 }
 
 
+def summary_sections(summary: Mapping[str, Any]) -> list[list[tuple[str, str]]]:
+    """The label and text of each score that `summary` has: first the search's own, then the yardstick's."""
+    return [
+        [
+            (label, "none" if values[name] is None else form.format(values[name]))
+            for name, (label, form) in rows.items()
+            if name in values
+        ]
+        for values, rows in ((summary, _SUMMARY_ROWS), (summary.get("yardstick") or {}, _YARDSTICK_ROWS))
+    ]
+
+
 def summary_table(summary: Mapping[str, Any]) -> Table:
     table = Table("Measure", Column("Value", justify="right"), box=box.SIMPLE_HEAD)
-    for values, rows in ((summary, _SUMMARY_ROWS), (summary["yardstick"] or {}, _YARDSTICK_ROWS)):
-        for name, (label, form) in rows.items():
-            table.add_row(label, "none" if values.get(name) is None else form.format(values[name]))
+    for section in summary_sections(summary):
+        for row in section:
+            table.add_row(*row)
         table.add_section()
     return table
 
