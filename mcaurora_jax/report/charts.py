@@ -1,0 +1,71 @@
+"""The curves of a run, and tables of correlations."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+_PANELS = {
+    "QD-score": {"qd_score": "all cells", "unique_qd_score": "unique"},
+    "Coverage (%)": {"coverage": "all cells", "unique_coverage": "unique"},
+    "Best fitness": {"best_fitness": None},
+    "Depot size": {"depot_size": None},
+    "Reconstruction loss": {"training_loss": "training", "validation_loss": "held out"},
+    "Descriptor correlation": {"descriptor_correlation": None},
+    "CQD over the hand features": {"cqd": None},
+}
+_LINES = ({"color": "#3b5bdb"}, {"color": "#e8830c", "linestyle": "--"})
+_MOST_PRINTED_COLUMNS = 18
+
+
+def curves_figure(metrics: Mapping[str, np.ndarray], depot_size: int) -> Figure:
+    """Plot the columns of `metrics.csv`. A panel with nothing to show is left out."""
+    metrics = {**metrics, "depot_size": np.minimum(metrics["depot_additions"], depot_size)}
+    known = {name for name, values in metrics.items() if np.isfinite(values).any()}
+    panels = {title: lines for title, lines in _PANELS.items() if known.issuperset(lines)}
+    evaluations = metrics["evaluations"]
+    retrainings = evaluations[(metrics["retrained"] == 1) & (metrics["generation"] > 0)]
+
+    rows = math.ceil(len(panels) / 3)
+    figure = Figure(figsize=(12, 2.8 * rows + 0.3), layout="constrained")
+    for index, (title, lines) in enumerate(panels.items()):
+        axes = figure.add_subplot(
+            rows, 3, index + 1, xlabel="evaluations", sharex=next(iter(figure.axes), None)
+        )
+        for (name, label), style in zip(lines.items(), _LINES, strict=False):
+            logged = np.isfinite(metrics[name])
+            marker = "o" if logged.sum() == 1 or not logged.all() else None
+            axes.plot(evaluations[logged], metrics[name][logged], label=label, marker=marker, ms=4, **style)
+        marks = [axes.axvline(at, color="0.55", linestyle=":", linewidth=1, zorder=0) for at in retrainings]
+        axes.set_title(title, loc="left", fontweight="bold")
+        axes.xaxis.set(major_formatter=EngFormatter(sep=""), major_locator=MaxNLocator(6, integer=True))
+        axes.spines[["top", "right"]].set_visible(False)
+        if len(lines) > 1:
+            axes.legend(frameon=False)
+    if marks:
+        figure.legend(marks[:1], ["retraining"], loc="outside upper right", frameon=False)
+    return figure
+
+
+def correlation_figure(values: np.ndarray, rows: Sequence[str], columns: Sequence[str], label: str) -> Figure:
+    """Draw `values [rows, columns]` in [−1, 1], with NaN in grey."""
+    printed = len(columns) <= _MOST_PRINTED_COLUMNS
+    width, height = (0.55, 0.34) if printed else (0.17, 0.17)
+    figure = Figure(figsize=(2.6 + width * len(columns), 1.6 + height * len(rows)), layout="constrained")
+    axes = figure.add_subplot()
+    colours = colormaps["RdBu_r"].with_extremes(bad="0.85")
+    image = axes.imshow(values, cmap=colours, vmin=-1, vmax=1, aspect="auto", interpolation="none")
+    turn = {"rotation": 40 if printed else 90, "ha": "right", "va": "center", "rotation_mode": "anchor"}
+    axes.set_xticks(range(len(columns)), columns, parse_math=False, **turn)
+    axes.set_yticks(range(len(rows)), rows)
+    axes.tick_params(length=0, pad=6, labelsize=9 if printed else 8)
+    axes.spines[:].set_visible(False)
+    for row, column in np.argwhere(np.isfinite(values) & printed):
+        value = values[row, column]
+        ink = "white" if abs(value) > 0.6 else "black"
+        axes.text(column, row, f"{value:z.2f}", color=ink, size=8, ha="center", va="center")
+    figure.colorbar(image, label=label, ticks=[-1, 0, 1], shrink=min(1, 12 / len(rows)))
+    return figure

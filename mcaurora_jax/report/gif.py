@@ -1,0 +1,84 @@
+"""A walker's episode as an animated GIF."""
+
+import io
+import math
+
+import numpy as np
+from PIL import Image, ImageColor, ImageDraw, ImageFont
+
+from mcaurora_jax.physics import terrain
+from mcaurora_jax.physics.bodies import HULL, TIME_STEP
+from mcaurora_jax.report import scene
+from mcaurora_jax.tasks.walker_film import Film
+
+_PIXELS_PER_METRE = 60
+_OVERSAMPLING = 2  # Pillow draws without antialiasing.
+_SCALE = _PIXELS_PER_METRE * _OVERSAMPLING
+_MOST_FRAMES = 1000  # Pillow holds them all in memory.
+_FINAL_PAUSE = 1000  # ms
+_TERRAIN_X = np.arange(terrain.POINTS) * terrain.SPACING
+
+
+def walking_gif(episode: Film, heights: np.ndarray) -> bytes:
+    """Draw an `episode` on the terrain `heights [200]`, at its real speed."""
+    length = len(episode.rewards)
+    stride = max(
+        2, math.ceil(length / _MOST_FRAMES)
+    )  # Browsers slow down GIFs of more than 50 frames a second.
+    steps = range((length - 1) % stride, length, stride)
+    returns, palette = episode.rewards.cumsum(), _palette()
+    frames = []
+    for step in steps:
+        poses = episode.poses[step]
+        caption = (
+            f"{(step + 1) * TIME_STEP:.1f} s",
+            f"{poses[HULL, 0] - scene.START_X:z.1f} m",
+            f"return {returns[step]:z.1f}",
+        )
+        frames.append(draw_frame(poses, heights, caption).quantize(palette=palette, dither=Image.Dither.NONE))
+    durations = [round(1000 * stride * TIME_STEP)] * (len(frames) - 1) + [_FINAL_PAUSE]
+    gif = io.BytesIO()
+    frames[0].save(gif, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0)
+    return gif.getvalue()
+
+
+def draw_frame(poses: np.ndarray, heights: np.ndarray, caption: tuple[str, ...] = ()) -> Image.Image:
+    """Draw the bodies at `poses [5, 3]`, with the view following the hull."""
+    left = poses[HULL, 0] - scene.BEHIND
+    top = np.interp(poses[HULL, 0], _TERRAIN_X, scene.camera_heights(heights)) - scene.BELOW + scene.VIEW[1]
+
+    def on_screen(x: np.ndarray, y: np.ndarray) -> list[float]:
+        return (_SCALE * np.column_stack([x - left, top - y])).ravel().tolist()
+
+    image = Image.new("RGB", (round(scene.VIEW[0] * _SCALE), round(scene.VIEW[1] * _SCALE)), scene.SKY)
+    pen, font = ImageDraw.Draw(image), ImageFont.load_default(_SCALE / 4)
+    surface = on_screen(_TERRAIN_X, heights)
+    pen.polygon([*surface, surface[-2], image.height, surface[0], image.height], fill=scene.GROUND)
+    pen.line(surface, fill=scene.GRASS, width=2 * _OVERSAMPLING)
+    for metres in range(
+        math.floor(left - scene.START_X), math.ceil(left - scene.START_X + scene.VIEW[0]) + 1
+    ):
+        mark = np.array([scene.START_X + metres])
+        x, y = on_screen(mark, np.interp(mark, _TERRAIN_X, heights))
+        pen.line([x, y, x, y + _SCALE / 6], fill=scene.GRASS, width=_OVERSAMPLING)
+        if metres % 5 == 0:
+            pen.text((x, y + _SCALE / 4), f"{metres} m", fill=scene.INK, font=font, anchor="mt")
+    for body, colour in scene.PAINT.items():
+        x, y, angle = poses[body]
+        corners = complex(x, y) + np.exp(1j * angle) * (scene.OUTLINES[body] @ [1, 1j])
+        outline = on_screen(corners.real, corners.imag)
+        pen.polygon(outline, fill=colour)
+        pen.line(outline + outline[:4], fill=scene.INK, width=_OVERSAMPLING + 1, joint="curve")
+    for place, text in enumerate(caption):
+        pen.text(((0.25 + 1.1 * place) * _SCALE, _SCALE / 5), text, fill=scene.INK, font=font)
+    return image.reduce(_OVERSAMPLING)
+
+
+def _palette() -> Image.Image:
+    """The scene's colours and their blends at edges. One palette for all frames keeps the file small."""
+    names = dict.fromkeys([scene.SKY, scene.GROUND, scene.GRASS, *scene.PAINT.values()])
+    edges = [(name, scene.INK) for name in names] + [(scene.GRASS, scene.SKY), (scene.GRASS, scene.GROUND)]
+    blends = [np.linspace(ImageColor.getrgb(start), ImageColor.getrgb(end), 5) for start, end in edges]
+    palette = Image.new("P", (1, 1))
+    palette.putpalette(np.unique(np.concatenate(blends).astype(np.uint8), axis=0).tobytes())
+    return palette

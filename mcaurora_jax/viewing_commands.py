@@ -1,0 +1,61 @@
+"""The commands `report` and `replay`. As in `cli`, JAX is imported only once one of them runs."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+
+from mcaurora_jax.experiment.settings import as_typed
+from mcaurora_jax.study_commands import parse_target
+
+
+def add_viewing_commands(commands: Any) -> None:
+    """Each parser names its function as `action`, as the study commands do."""
+    report = commands.add_parser("report", help="turn a run into a page and figures", allow_abbrev=False)
+    report.set_defaults(action=_report)
+    report.add_argument("folder", type=Path, metavar="DIR", help="a run, finished or not")
+    report.add_argument("--out", type=Path, metavar="DIR", help="where to write [the run's folder]")
+
+    replay = commands.add_parser("replay", help="film one of a run's elites as a GIF", allow_abbrev=False)
+    replay.set_defaults(action=_replay)
+    add = replay.add_argument
+    add("folder", type=Path, metavar="DIR", help="a run, finished or not")
+    add("--cell", type=int, nargs="+", metavar="N", help="a cell, such as 3 12 [the fittest elite]")
+    add("--target", nargs="+", metavar="X", help="the elite nearest to 0.2 0.7, say, or to hull_x=12")
+    add("--container", type=int, metavar="N", help="the grid [0 for a cell or descriptor, else all of them]")
+    add("--seed", type=int, default=0, metavar="N", help="seed of the terrain and the initial push [0]")
+    add("--gymnasium", action="store_true", help="also run it in Gymnasium, and print both returns")
+    add("--out", type=Path, metavar="FILE.gif", help="where to write [in the run's folder]")
+
+
+def _report(arguments: argparse.Namespace) -> None:
+    from mcaurora_jax.experiment import devices
+    from mcaurora_jax.report.page import FIGURES, write_report
+
+    devices.configure()
+    with Console().status("Drawing the figures and filming the elites."):
+        page = write_report(arguments.folder, arguments.out)
+    print(f"Open {page} in a browser. The figures are also in {page.with_name(FIGURES)}")
+
+
+def _replay(arguments: argparse.Namespace) -> None:
+    from mcaurora_jax.experiment import devices
+    from mcaurora_jax.report.replays import replay
+
+    devices.configure()
+    with Console().status("Filming."):
+        shown = replay(
+            arguments.folder,
+            container=arguments.container,
+            cell=arguments.cell,
+            target=arguments.target and parse_target(arguments.target),
+            seed=arguments.seed,
+            gymnasium=arguments.gymnasium,
+            out=arguments.out,
+        )
+    print(f"Grid {shown.container}, cell {as_typed(shown.cell)}, with a fitness of {shown.fitness:.2f}")
+    for simulator, episode in (("JAX", shown.episode), ("Gymnasium", shown.gymnasium)):
+        if episode:
+            print(f"{simulator:9} return {episode.total:7.2f} in {episode.steps} steps")
+    print(f"Saved {shown.gif}")
