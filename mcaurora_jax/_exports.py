@@ -6,8 +6,15 @@ from mcaurora_jax.containers import Grids
 from mcaurora_jax.descriptors import Autoencoders, HandFeatures
 from mcaurora_jax.emitters import GeneticEmitter, Offspring, PolynomialMutation
 from mcaurora_jax.experiment.assembly import preset
+from mcaurora_jax.experiment.comparison import compare
+from mcaurora_jax.experiment.query import best_near, front_near
+from mcaurora_jax.experiment.scoring import score
+from mcaurora_jax.launch import sweep
 from mcaurora_jax.metrics import Statistics, assess, cqd, cqd_hypervolume, cqd_threshold, measure, yardstick
 from mcaurora_jax.physics.tuning import compiler_options
+from mcaurora_jax.report.comparison_files import save_comparison
+from mcaurora_jax.report.page import write_report
+from mcaurora_jax.report.replays import replay
 from mcaurora_jax.types import DescriptorModel, Evaluation, Task
 
 __all__ = [
@@ -25,13 +32,21 @@ __all__ = [
     "Statistics",
     "Task",
     "assess",
+    "best_near",
+    "compare",
     "compiler_options",
     "cqd",
     "cqd_hypervolume",
     "cqd_threshold",
+    "front_near",
     "measure",
     "metrics",
     "preset",
+    "replay",
+    "save_comparison",
+    "score",
+    "sweep",
     "tasks",
+    "write_report",
     "yardstick",
 ]

@@ -24,6 +24,7 @@ class Plain(Toy):
     published_features: bool = False
 
     fitness_range = (-1.0, 1.0)
+    feature_grids = ((0, 3), (2, 1))
 
     def evaluate(self, key, genomes):
         toy = super().evaluate(key, genomes)
@@ -49,14 +50,14 @@ def test_the_scores_match_plain_loops():
     fitness, places = genomes[:, 4], (genomes[:, :4].clip(-1, 1) + 1) / 2
     cells, cqds = {}, []
     targets = np.random.default_rng(1).random((3000, 1, 2))
-    for pair in Toy.feature_grids:
+    for pair in Plain.feature_grids:
         for value, place in zip(fitness, places[:, pair], strict=True):
             cell = pair, *(min(int(25 * along), 24) for along in place)
             cells[cell] = max(value, cells.get(cell, -np.inf))
         distances = np.linalg.norm(places[:, pair] - targets, axis=2) / 2**0.5
         cqds += [((fitness + 1) / 2 - weight * distances).max(1).mean() for weight in np.linspace(0, 1, 10)]
     assert scores.qd_score == pytest.approx(sum((value + 1) / 2 for value in cells.values()), rel=1e-5)
-    assert scores.coverage == pytest.approx(len(cells) / 25)
+    assert scores.coverage == pytest.approx(100 * len(cells) / 1250)
     assert scores.walking_score == pytest.approx(sum(max(value, 0) for value in cells.values()), rel=1e-5)
     assert scores.best_fitness == pytest.approx(fitness.max())
     assert scores.cqd == pytest.approx(np.mean(cqds), abs=0.005)  # On other random targets.
@@ -104,17 +105,22 @@ def test_a_search_with_published_features_is_judged_on_true_means():
     assert assessment.descriptor_repeatability == pytest.approx(1)
 
 
-@pytest.mark.parametrize(("blur", "low", "high"), [(0, 0.999, 1.001), (100, -0.25, 0.25)])
-def test_descriptors_of_noise_do_not_repeat(blur, low, high):
+def test_descriptors_of_noise_do_not_repeat_even_without_a_yardstick():
+    class Featureless(Plain):
+        feature_grids = ()
+
     class Squashed(Rotating):
         def describe(self, state, observations, features):
-            return super().describe(state, jnp.tanh(observations / (1 + blur)), features)
+            return super().describe(state, jnp.tanh(observations / 100), features)
 
-    assert low < assess(*searched(Plain(blur=blur), Squashed()), KEY).descriptor_repeatability < high
+    assessment = assess(*searched(Featureless(blur=100), Squashed()), KEY)
+    assert assessment.yardstick is None
+    assert abs(assessment.descriptor_repeatability) < 0.25
 
 
 def test_a_search_that_found_nothing_has_no_assessment():
-    assert assess(*searched(Plain(invalid_above=-2), Rotating()), KEY) == (None, None, None)
+    algo = mc.MCAurora(Plain(), descriptors=Rotating())
+    assert assess(algo, jax.jit(algo.empty)(KEY), KEY) == (None, None, None)
 
 
 def test_repeatability_is_the_mean_of_spearmans_correlations():

@@ -1,6 +1,7 @@
 """Named settings: the default, a quick trial, and the 15 cases of the paper's Table 1."""
 
 from dataclasses import replace
+from pathlib import Path
 
 from mcaurora_jax.experiment.settings import Settings, suggestion
 
@@ -33,3 +34,10 @@ def preset_settings(name: str) -> Settings:
             f"unknown preset {name!r}{suggestion(name, PRESETS) or '; `mcaurora presets` lists them'}"
         )
     return PRESETS[name]
+
+
+def source_settings(source: str | Path) -> Settings:
+    """The settings of a preset, or of a TOML file, which changes the default."""
+    if Path(source).suffix.lower() == ".toml":
+        return PRESETS["default"].changed_by_file(Path(source))
+    return preset_settings(str(source))

@@ -3,8 +3,9 @@
 import csv
 import json
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,11 +29,7 @@ def read_elites(folder: RunFolder) -> SavedElites:
     """The elites, of which there is at least one."""
     if not folder.holds(ELITES):
         raise ValueError(f"{folder.path} has no {ELITES} yet; continue the run with `mcaurora resume`")
-    with (
-        _reading(folder, ELITES),
-        open(folder.path / ELITES, "rb") as file,
-        np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays,
-    ):
+    with open_arrays(folder.path / ELITES) as arrays:
         elites = SavedElites(*(arrays[name] for name in SavedElites._fields))
     if not len(elites.fitness):
         raise ValueError(f"{folder.path} has no elites: no cell of its grids is filled")
@@ -41,7 +38,7 @@ def read_elites(folder: RunFolder) -> SavedElites:
 
 def read_metrics(folder: RunFolder) -> dict[str, np.ndarray]:
     """Each column of `metrics.csv` as `[generations]`, with NaN for an empty field."""
-    with _reading(folder, METRICS):
+    with reading(folder.path / METRICS):
         # A run that is still going may be in the middle of its last line.
         lines = (folder.path / METRICS).read_text(encoding="utf-8-sig").split("\n")[:-1]
         columns = zip(*csv.reader(lines), strict=True)
@@ -52,13 +49,21 @@ def read_summary(folder: RunFolder) -> dict[str, Any] | None:
     """The content of `summary.json`, or None for an unfinished run."""
     if not folder.holds(SUMMARY):
         return None
-    with _reading(folder, SUMMARY):
+    with reading(folder.path / SUMMARY):
         return json.loads((folder.path / SUMMARY).read_bytes())
 
 
 @contextmanager
-def _reading(folder: RunFolder, name: str) -> Iterator[None]:
+def open_arrays(path: Path) -> Iterator[Mapping[str, np.ndarray]]:
+    """Open an npz file. An array of Python objects is refused, since loading it could run code."""
+    with reading(path), open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
+        yield arrays
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn a failure to make sense of a file into a ValueError that names it."""
     try:
         yield
-    except (zipfile.BadZipFile, csv.Error, KeyError, ValueError) as error:
-        raise ValueError(f"cannot read {folder.path / name}: {error}") from None
+    except (zipfile.BadZipFile, csv.Error, KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"cannot read {path}: {error}") from None

@@ -94,6 +94,13 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     )
 
 
+def as_typed(value: Any, separator: str = " ") -> str:
+    """A setting's value as it follows its flag."""
+    if isinstance(value, tuple):
+        return separator.join(as_typed(item, "x") for item in value)
+    return str(value).lower()
+
+
 def _is_a(kind: Any, value: Any) -> bool:
     if get_origin(kind) is Literal:
         return value in get_args(kind)

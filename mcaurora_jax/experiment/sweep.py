@@ -1,0 +1,55 @@
+"""The runs of a sweep: each preset or file of settings with each seed, and the folder that it gets."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from mcaurora_jax.experiment.folder import RECORD, RunFolder
+from mcaurora_jax.experiment.presets import source_settings
+from mcaurora_jax.experiment.settings import Settings, as_typed
+
+
+class Job(NamedTuple):
+    settings: Settings
+    folder: RunFolder
+
+
+def seed_folder(group: Path, seed: int) -> Path:
+    return group / f"seed{seed}"
+
+
+def plan(
+    sources: Sequence[str | Path], seeds: Iterable[int], out: Path, changes: Mapping[str, Any]
+) -> list[Job]:
+    """List the runs seed after seed, so that more seeds leave every earlier index as it was."""
+    if "seed" in changes:
+        raise ValueError("a sweep takes seeds, not a seed")
+    bases: dict[str, Settings] = {}
+    for source in sources:
+        name = Path(source).stem
+        if name in bases:
+            raise ValueError(f"two presets or files are called {name!r}, and would share {out / name}")
+        bases[name] = source_settings(source).changed(changes)
+    jobs = [
+        Job(base.changed({"seed": seed}), RunFolder(seed_folder(out / name, seed)))
+        for seed in dict.fromkeys(seeds)
+        for name, base in bases.items()
+    ]
+    if not jobs:
+        raise ValueError("a sweep needs at least one preset and one seed")
+    return jobs
+
+
+def check_folder(job: Job) -> None:
+    """Raise a ValueError unless the job's folder is free, or holds this very run."""
+    if not job.folder.holds(RECORD):
+        job.folder.check_unused()
+        return
+    wanted = asdict(job.settings)
+    for name, found in asdict(job.folder.read_settings()).items():
+        if found != wanted[name]:
+            raise ValueError(
+                f"{job.folder.path} holds a run with {name}={as_typed(found)}, not {as_typed(wanted[name])}; "
+                "choose another --out"
+            )

@@ -1,0 +1,166 @@
+"""A comparison as tables: for people in the terminal and in Markdown, and for programs in CSV."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from rich import box
+from rich.table import Column, Table
+from rich.text import Text
+
+from mcaurora_jax.experiment.comparison import MEASURES, Comparison, Spread
+from mcaurora_jax.experiment.settings import as_typed
+
+# For each measure, its heading and its decimals. Table 3 keeps the paper's order.
+_TABLE_3 = {
+    "unique_qd_score": ("Unique QD-score", 1),
+    "unique_coverage": ("Unique coverage (%)", 1),
+    "qd_score": ("QD-score", 1),
+    "coverage": ("Coverage (%)", 1),
+    "best_fitness": ("Best fitness", 2),
+    "descriptor_correlation": ("Descriptor correlation", 3),
+    "redundancy": ("Redundancy", 3),
+}
+_YARDSTICK = {
+    "yardstick_qd_score": ("QD-score", 1),
+    "yardstick_coverage": ("Coverage (%)", 1),
+    "yardstick_cqd": ("CQD", 3),
+    "yardstick_best_fitness": ("Best fitness", 2),
+    "yardstick_walking_score": ("Walking score", 0),
+    "descriptor_repeatability": ("Descriptor repeatability", 3),
+}
+
+
+class Sheet(NamedTuple):
+    """A table of plain text. The first column names the rows."""
+
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+
+
+def sheets(comparison: Comparison) -> Iterator[Sheet]:
+    """The tables that have something to show."""
+    settings = comparison.settings
+    if keys := list(next(iter(settings.values()))):
+        rows = [[name, *map(as_typed, each.values())] for name, each in settings.items()]
+        yield Sheet("Settings that differ", ["Group", *keys], rows)
+    for title, measures in (("In each run's own grids", _TABLE_3), ("On the yardstick", _YARDSTICK)):
+        headings = [heading for heading, _ in measures.values()]
+        rows = []
+        for name, scores in comparison.scores.items():
+            runs = len(comparison.groups[name])
+            cells = (_spread(scores[key], decimals, runs) for key, (_, decimals) in measures.items())
+            rows.append([name, str(runs), *cells])
+        yield Sheet(f"{title}: mean ± standard deviation", ["Group", "Runs", *headings], rows)
+        if comparison.p_values:
+            rows = [
+                [
+                    " vs ".join(pair),
+                    *("–" if math.isnan(tests[key]) else f"{tests[key]:.2g}" for key in measures),
+                ]
+                for pair, tests in comparison.p_values.items()
+            ]
+            yield Sheet(f"{title}: Mann-Whitney p-values, uncorrected", ["Groups", *headings], rows)
+    if names := list(dict.fromkeys(row for row, _ in comparison.kl_coverage)):
+        rows = [
+            [row, *(_spread(comparison.kl_coverage[row, column], 1) for column in names)] for row in names
+        ]
+        yield Sheet(
+            "KL coverage of each row in each column's descriptors: 0 is alike", ["Group", *names], rows
+        )
+
+
+def in_terminal(sheet: Sheet) -> Table:
+    first, *others = (Text(printable(heading)) for heading in sheet.header)
+    table = Table(
+        Column(first, overflow="fold"),
+        *(Column(heading, justify="right", overflow="fold") for heading in others),
+        title=Text(sheet.title, "bold"),
+        title_justify="left",
+        min_width=len(sheet.title),
+        box=box.SIMPLE_HEAD,
+        padding=(0, 1, 0, 0),
+    )
+    for row in sheet.rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    return table
+
+
+def in_markdown(comparison: Comparison) -> str:
+    lines = ["# Comparison", ""]
+    for title, header, rows in sheets(comparison):
+        header_line, *row_lines = (f"| {' | '.join(map(_literal, row))} |" for row in (header, *rows))
+        lines += [f"## {title}", "", header_line, "|---|" + "--:|" * (len(header) - 1), *row_lines, ""]
+    return "\n".join([*lines, *(f"- {_literal(note)}" for note in comparison.notes), ""])
+
+
+def in_csv(comparison: Comparison) -> dict[str, str]:
+    """The text of each CSV file, by its name, with every digit."""
+    settings = comparison.settings
+    runs = [
+        [
+            name,
+            str(run.folder.path),
+            run.settings.seed,
+            *map(as_typed, settings[name].values()),
+            *run.scores.values(),
+        ]
+        for name, group in comparison.groups.items()
+        for run in group
+    ]
+    return {
+        "runs.csv": _csv(["group", "folder", "seed", *next(iter(settings.values())), *MEASURES], runs),
+        "scores.csv": _csv(
+            ["group", "measure", *Spread._fields],
+            [[name, key, *spread] for name, key, spread in _entries(comparison.scores)],
+        ),
+        "p_values.csv": _csv(
+            ["group", "other_group", "measure", "p_value"],
+            [[*pair, key, value] for pair, key, value in _entries(comparison.p_values)],
+        ),
+        "kl_coverage.csv": _csv(
+            ["compared_group", "reference_group", "mean", "deviation", "pairs"],
+            [[*pair, *spread] for pair, spread in comparison.kl_coverage.items()],
+        ),
+    }
+
+
+def printable(text: str) -> str:
+    """Spell out line breaks and the control codes that a terminal would obey."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def _entries(table: Mapping[Any, Mapping[str, Any]]) -> Iterator[tuple[Any, str, Any]]:
+    return ((row, key, value) for row, values in table.items() for key, value in values.items())
+
+
+def _spread(spread: Spread, decimals: int, expected_runs: int | None = None) -> str:
+    if not spread.runs:
+        return "–"
+    text = f"{spread.mean:.{decimals}f}" + (f" ± {spread.deviation:.{decimals}f}" if spread.runs > 1 else "")
+    return text if expected_runs in (None, spread.runs) else f"{text} (of {spread.runs})"
+
+
+def _literal(text: str) -> str:
+    """Escape Markdown, HTML and maths. An underscore within a word has no effect, so it stays."""
+    marks = r"[\\`*\[\]<>|&~$#@:]|(?<![^\W_])_|_(?![^\W_])|(?<=www)\."
+    return re.sub(marks, r"\\\g<0>", printable(text))
+
+
+def _csv(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
+    text = io.StringIO()
+    # Quoted, so that a spreadsheet which splits at semicolons cannot start a cell in the middle of a name.
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    writer.writerows([header, *(map(_cell, row) for row in rows)])
+    return text.getvalue()
+
+
+def _cell(value: str | float) -> str | float:
+    """A leading apostrophe keeps a spreadsheet from taking a name for a formula."""
+    if not isinstance(value, str):
+        return "" if math.isnan(value) else value
+    return re.sub(r"^(?=\s*[-=+@])", "'", printable(value))
