@@ -18,7 +18,7 @@ from rich.console import Console
 from rich.table import Table
 
 from mcaurora_jax.tasks import BipedalWalker, Rollout
-from mcaurora_jax.tasks.walker_reference import Agreement, agreement, reference_rollout
+from mcaurora_jax.tasks.walker_reference import ANGLES, FEET, Agreement, agreement, reference_rollout
 
 TASK = BipedalWalker(episodes=1)
 BEST, TERRAINS = 50, 20
@@ -63,14 +63,33 @@ def transfer_table(best, first_seed):
     return table
 
 
+def record(controllers):
+    """Keep what `agreement` reads of some Box2D episodes, for machines without Gymnasium."""
+    rows = np.arange(0, len(controllers), 2)
+    (observations, rewards, lengths), heights, pushes = reference_rollout(TASK, controllers[rows])
+    observations = np.float16(observations) * np.isin(np.arange(24), ANGLES + FEET)
+    arrays = {
+        "observations": observations,
+        "rewards": rewards,
+        "lengths": lengths,
+        "heights": np.float32(heights),
+    }
+    np.savez_compressed(
+        Path(__file__).with_name("box2d_episodes.npz"), controllers=rows, pushes=pushes, **arrays
+    )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--run", type=Path, help="a finished run with the default controller")
+    parser.add_argument("--record", action="store_true", help="only write box2d_episodes.npz anew")
     options, console = parser.parse_args(), Console(width=120)
 
     random = np.random.default_rng(options.first_seed)
     groups = dict(np.load(Path(__file__).with_name("controllers.npz")))
+    if options.record:
+        return record(np.concatenate(list(groups.values())))
     groups["random"] = random.uniform(-1, 1, (150, TASK.genome_size)).astype(np.float32)
     if options.run:
         elites = np.load(options.run / "elites.npz")

@@ -66,8 +66,8 @@ def gymnasium_steps(genome, seed):
     return len(reference_episode(numpy_controller(TASK.policy, genome), seed, TASK.steps).rewards)
 
 
-def gymnasium_rate(cores, repeats):
-    jobs = [(genome, seed) for seed, genome in enumerate(controllers("evolved", 50 * cores))]
+def gymnasium_rate(genomes, cores, repeats):
+    jobs = [(genome, seed) for seed, genome in enumerate(genomes)]
     with multiprocessing.get_context("spawn").Pool(cores) as pool:
         return rate(lambda: sum(pool.starmap(gymnasium_steps, jobs, chunksize=1)), repeats + 1)
 
@@ -120,7 +120,12 @@ def main():
     table = Table(
         "case", "steps/s", "× EnvPool", "compile s", title=f"{options.cores} cores, jax {jax.__version__}"
     )
-    for name, speed in {"EnvPool": peer, "Gymnasium": gymnasium_rate(options.cores, options.repeats)}.items():
+    for name, speed in {
+        "EnvPool": peer,
+        "Gymnasium": gymnasium_rate(
+            controllers("evolved", 50 * options.cores), options.cores, options.repeats
+        ),
+    }.items():
         table.add_row(name, f"{speed:,.0f}", f"{speed / peer:.2f}")
     for name, work in cases(options.full):
         start = time.perf_counter()

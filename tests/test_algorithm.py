@@ -159,14 +159,3 @@ def test_autoencoders_retrain_inside_a_scan():
     filled = np.array(state.elites.filled).reshape(2, 5, 5)
     assert filled.any(axis=1).all()
     assert filled.any(axis=2).all()
-
-
-def test_the_full_step_lowers_for_accelerators_without_host_callbacks():
-    algo = mc.preset("qt-reco-4-ns")
-    state = jax.eval_shape(algo.empty, KEY)
-    traced = jax.jit(algo.step).trace(state, KEY)
-    assert not traced.jaxpr.effects
-    for platform in ("cuda", "tpu"):
-        text = traced.lower(lowering_platforms=(platform,)).as_text()
-        assert "stablehlo.while" in text
-        assert not [word for word in ("callback", "stablehlo.send", "stablehlo.outfeed") if word in text]

@@ -41,6 +41,7 @@ def assemble(settings: Settings) -> MCAurora:
             windows=settings.windows,
             hidden=settings.hidden,
             published_features=settings.published_features,
+            gpu_kernel=settings.gpu_kernel,
         ),
         containers=Grids(settings.grids),
         descriptors=HandFeatures() if settings.descriptors == "hand" else autoencoders,

@@ -34,6 +34,7 @@ class Settings:
     windows: int = _setting(10, "time windows that an episode's observations are averaged in")
     hidden: tuple[int, ...] = _setting((40, 40), "sizes of the controller's hidden layers")
     published_features: bool = _setting(False, "compute hand features as the paper's code does")
+    gpu_kernel: bool = _setting(False, "run the walker's solver as Pallas kernels; not yet timed on a GPU")
 
     grids: tuple[Shape, ...] = _setting(((25, 25),) * 4, "shape of each grid")
     shared: bool = _setting(False, "offer a child to every grid, not only to its parent's")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from mcaurora_jax.physics import contact_solver
 from mcaurora_jax.physics.bodies import LINEAR_SLOP, TIME_STEP, Material, Pose, Velocity, integrate, shape_of
@@ -13,7 +13,15 @@ from mcaurora_jax.physics.collision import NO_POINT, Manifold
 from mcaurora_jax.physics.contact_solver import VELOCITY_SWEEPS, ContactConstraint
 from mcaurora_jax.physics.contacts import SLOTS, UNBORN, Contacts, Impulses, solving_order, track, update
 from mcaurora_jax.physics.impact_time import Move, may_hit, time_of_impact
-from mcaurora_jax.physics.tuning import most, one_call, one_pass, until_settled
+from mcaurora_jax.physics.tuning import (
+    most,
+    one_pass,
+    repeat,
+    run_sweeps,
+    to_rows,
+    until_settled,
+    while_moving,
+)
 from mcaurora_jax.physics.vectors import greatest, least, select
 
 MAX_IMPACTS = 9
@@ -22,8 +30,6 @@ POSITION_SWEEPS = 20
 CORRECTION_RATE = 0.75
 ALLOWED_OVERLAP = 1.5 * LINEAR_SLOP
 LATEST_IMPACT = 1 - 10 * float(jnp.finfo(jnp.float32).eps)
-REPEAT_CHECK = 12
-"""Sweeps between two looks for a repeat. It divides VELOCITY_SWEEPS."""
 _FIRST = 2**27
 
 
@@ -87,9 +93,10 @@ def _resolve_first(heights: Array, flight: _Flight) -> _Flight:
     )
 
     material, used = shape_of(body).material, most(count, SLOTS)
-    start = one_call(_push_out)(material, pose, manifolds, used, solid)
+    start = run_sweeps(_push_out, material, pose, to_rows(manifolds), used, solid)
     constraints = one_pass(contact_solver.prepare)(material, start, manifolds)
-    velocity = one_call(_stop)(material, flight.velocity, constraints, used)
+    _, no_impulses = contact_solver.blank(constraints.coupling.shape)
+    velocity = run_sweeps(_stop, material, flight.velocity, to_rows(constraints), to_rows(no_impulses), used)
     end, velocity = integrate(start, velocity, (1 - time) * TIME_STEP)
     move, updated = Move(start, end), track(updated, body, start, end, heights, flight.terrain_row)
     suspects = _suspects(body, move, updated) & (impacts < MAX_IMPACTS)
@@ -107,34 +114,21 @@ def _resolve_first(heights: Array, flight: _Flight) -> _Flight:
 
 
 def _push_out(material: Material, pose: Pose, manifolds: Manifold, used: Array | int, moving: Array) -> Pose:
-    def sweep(state: tuple[Array, Pose, Array]) -> tuple[Array, Pose, Array]:
-        count, pose, moving = state
+    def sweep(pose: Pose, moving: Array) -> tuple[Pose, Array]:
         pose, deepest = contact_solver.sweep_position(
             material, pose, manifolds, (0, used), moving, CORRECTION_RATE
         )
-        return count + 1, pose, deepest < -ALLOWED_OVERLAP
+        return pose, deepest < -ALLOWED_OVERLAP
 
-    start = jnp.int32(0), pose, moving
-    return lax.while_loop(lambda state: (state[0] < POSITION_SWEEPS) & state[2].any(), sweep, start)[1]
+    return while_moving(sweep, POSITION_SWEEPS, pose, moving)[0]
 
 
 def _stop(
-    material: Material, velocity: Velocity, constraints: ContactConstraint, used: Array | int
+    material: Material, velocity: Velocity, constraints: ContactConstraint, held: Impulses, used: Array | int
 ) -> Velocity:
-    """Solve the contacts' velocities from no impulse. These impulses are not kept for the next step.
+    """Solve the contacts' velocities. These impulses are not kept for the next step."""
 
-    A lone body soon repeats itself exactly, and the remaining sweeps would then change nothing.
-    """
-    State = tuple[Velocity, Impulses]
-
-    def sweep(_: Array, state: State) -> State:
+    def sweep(state: tuple[Velocity, Impulses]) -> tuple[Velocity, Impulses]:
         return contact_solver.sweep_velocity(material, state[0], constraints, state[1], (0, used))
 
-    def sweep_block(loop: tuple[Array, State, Array]) -> tuple[Array, State, Array]:
-        count, before, _ = loop
-        after = lax.fori_loop(0, REPEAT_CHECK, sweep, before)
-        changes = jax.tree.map(lambda old, new: (old != new).any(), before, after)
-        return count + REPEAT_CHECK, after, jax.tree.reduce(jnp.logical_or, changes)
-
-    start = jnp.int32(0), (velocity, contact_solver.blank(constraints.coupling.shape)[1]), jnp.bool(True)
-    return lax.while_loop(lambda loop: (loop[0] < VELOCITY_SWEEPS) & loop[2], sweep_block, start)[1][0]
+    return repeat(sweep, VELOCITY_SWEEPS, (velocity, held))[0]

@@ -13,7 +13,19 @@ from mcaurora_jax.physics.collision import Manifold
 from mcaurora_jax.physics.contact_solver import VELOCITY_SWEEPS, ContactConstraint
 from mcaurora_jax.physics.contacts import SLOTS, Impulses
 from mcaurora_jax.physics.joints import JOINTS, SOLVING_ORDER, JointConstraint, JointState, Motor
-from mcaurora_jax.physics.tuning import for_groups, gather, in_stages, most, one_call, one_pass, scatter
+from mcaurora_jax.physics.tuning import (
+    for_groups,
+    from_rows,
+    gather,
+    in_stages,
+    in_two_rounds,
+    most,
+    one_pass,
+    run_sweeps,
+    scatter,
+    to_rows,
+    while_moving,
+)
 from mcaurora_jax.physics.vectors import blank_rows, get_row, set_row, stack, unstack
 
 POSITION_SWEEPS = 60
@@ -75,16 +87,18 @@ def solve_velocities(poses: Pose, motion: Motion, motors: Motor, touching: Touch
             _, body, _ = index = touching.locate(lanes, bounds, row)
             contact = gather((touching.manifolds, motion.impulses), *index)
             velocity, *started = contact_solver.start(body, *get_row((own_poses, velocities), body), *contact)
-            return set_row(velocities, body, velocity), set_row(table, row, started)
+            return set_row(velocities, body, velocity), set_row(table, row, tuple(started))
 
-        table = blank_rows(_TABLE_ROWS, list(contact_solver.blank(lanes.shape)))
+        table = blank_rows(_TABLE_ROWS, contact_solver.blank(lanes.shape))
         velocities, (constraints, held) = lax.fori_loop(0, bounds[-1], start_contact, (velocities, table))
         each_velocity, joint_constraints, each_state = _start_joints(
             unstack(own_poses), unstack(velocities), unstack(gather(motors, lanes)), unstack(states)
         )
-        each_velocity, each_state, held = one_call(_sweep_velocities)(
-            (each_velocity, each_state, held), joint_constraints, constraints, bounds
+        start = each_velocity, each_state, to_rows(held)
+        each_velocity, each_state, rows = run_sweeps(
+            _sweep_velocities, start, joint_constraints, to_rows(constraints), bounds
         )
+        held = from_rows(rows)
 
         def store_contact(row: Array, impulses: Impulses) -> Impulses:
             index = touching.locate(lanes, bounds, row)
@@ -153,7 +167,7 @@ def solve_positions(poses: Pose, limit_sides: Array, touching: Touching, live: A
     Each walker stops after the first sweep that finds all its errors within tolerance.
     """
 
-    def solve_group(sweeps: Array, lanes: Array, state: tuple[Pose, Array]) -> tuple[Pose, Array]:
+    def solve_group(sweeps: Any, lanes: Array, state: tuple[Pose, Array]) -> tuple[Pose, Array]:
         bounds = touching.table_bounds(lanes)
 
         def list_contact(row: Array, table: Manifold) -> Manifold:
@@ -162,30 +176,27 @@ def solve_positions(poses: Pose, limit_sides: Array, touching: Touching, live: A
         table = blank_rows(_TABLE_ROWS, gather(touching.manifolds, 0, 0, lanes))
         table = lax.fori_loop(0, bounds[-1], list_contact, table)
         (poses, moving), sides = gather((state, limit_sides), lanes)
-        each_pose, moving = one_call(_sweep_positions)(
-            sweeps, unstack(poses), moving, list(sides), table, bounds
+        each_pose, moving = run_sweeps(
+            _sweep_positions, sweeps, unstack(poses), moving, list(sides), to_rows(table), bounds
         )
         return scatter(state, (stack(each_pose), moving), lanes)
 
-    def solve_stage(state: tuple[Pose, Array], sweeps: Array) -> tuple[tuple[Pose, Array], None]:
-        return for_groups(functools.partial(solve_group, sweeps), touching.kinds, state[1], state), None
+    def solve_round(sweeps: Any, state: tuple[Pose, Array]) -> tuple[Pose, Array]:
+        return for_groups(functools.partial(solve_group, sweeps), touching.kinds, state[1], state)
 
-    (poses, moving), _ = lax.scan(
-        solve_stage, (poses, live), jnp.array([EARLY_SWEEPS, POSITION_SWEEPS - EARLY_SWEEPS])
-    )
+    poses, moving = in_two_rounds(solve_round, EARLY_SWEEPS, POSITION_SWEEPS, (poses, live))
     return poses, ~moving
 
 
 def _sweep_positions(
-    sweeps: Array,
+    sweeps: Any,
     poses: list[Pose],
     moving: Array,
     limit_sides: list[Array],
     manifolds: Manifold,
     bounds: list[Any],
 ) -> tuple[list[Pose], Array]:
-    def sweep(state: tuple[Array, list[Pose], Array]) -> tuple[Array, list[Pose], Array]:
-        left, poses, moving = state
+    def sweep(poses: list[Pose], moving: Array) -> tuple[list[Pose], Array]:
         within = jnp.ones_like(moving)
         for body in BODIES:
             poses[body], deepest = contact_solver.sweep_position(
@@ -204,6 +215,6 @@ def _sweep_positions(
                 poses[joint.parent], poses[joint.child], limit_sides[index], moving
             )
             within &= joint_within
-        return left - 1, poses, moving & ~within
+        return poses, moving & ~within
 
-    return lax.while_loop(lambda state: (state[0] > 0) & state[2].any(), sweep, (sweeps, poses, moving))[1:]
+    return while_moving(sweep, sweeps, poses, moving)

@@ -6,9 +6,11 @@ every loop that needs them. Long chains of arithmetic then run tens of times slo
 """
 
 import collections
+import contextlib
+import contextvars
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar, cast
 
 import jax
@@ -17,7 +19,8 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import Literal
 
-from mcaurora_jax.physics.vectors import Tree
+from mcaurora_jax.physics.gpu_kernel import as_kernel
+from mcaurora_jax.physics.vectors import Tree, stack, unstack
 
 try:
     from jax.experimental.xla_metadata import xla_metadata_call
@@ -30,11 +33,26 @@ GROUP = 64
 """The walkers that a CPU solves together: few enough to stay in the first-level cache."""
 WORTH_STORING = 6
 """The operations that storing a value must save."""
+REPEAT_CHECK = 12
+"""The sweeps between two looks for a state that repeats itself."""
 _UNCHECKED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
+_GPU_KERNEL = contextvars.ContextVar("gpu_kernel", default=False)
+
+
+@contextlib.contextmanager
+def gpu_kernel(wanted: bool) -> Iterator[None]:
+    """Whether the sweeps that are traced inside become Pallas kernels."""
+    token = _GPU_KERNEL.set(wanted)
+    try:
+        yield
+    finally:
+        _GPU_KERNEL.reset(token)
+
+
 def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
+    return jax.default_backend() == "cpu" and not _GPU_KERNEL.get()
 
 
 def compiler_options() -> dict[str, Any]:
@@ -140,23 +158,37 @@ def in_stages(function: Function) -> Function:
     return cast(Function, wrapped)
 
 
-def one_call(function: Function) -> Function:
+def _one_call(function: Function) -> Function:
     """Ask the CPU back end for one native function, loops included, in place of a call for each array.
 
     The attribute is the one that XLA gives to its own small loops. It is only a hint.
     """
-    if not on_cpu():
-        return function
     marked = functools.partial(xla_metadata_call, xla_cpu_small_call="true", inlineable="false")
     # A closure passes on only what is read. jax 0.10 aborts on an argument that is not.
     return cast(Function, lambda *arguments: marked(lambda: function(*arguments))())
+
+
+def run_sweeps(function: Callable[..., Tree], *arguments: Any) -> Tree:
+    """Run an elementwise loop of sweeps as one unit, where the device has a way."""
+    if _GPU_KERNEL.get():
+        return as_kernel(function, *arguments)
+    return (_one_call(function) if on_cpu() else function)(*arguments)
+
+
+def to_rows(table: Tree) -> Any:
+    """A table for `for_rows`. On an accelerator it is a list of rows, which can stay in registers."""
+    return table if on_cpu() else unstack(table)
+
+
+def from_rows(rows: Any) -> Any:
+    return rows if on_cpu() else stack(rows)
 
 
 def row_by_row(function: Callable[..., Array], shared: Array, *batches: Array) -> Array:
     """`function(shared, *row)` for each row of the batches. A CPU vectorises within a row, not across."""
     if not on_cpu():
         return jax.vmap(functools.partial(function, shared))(*batches)
-    return one_call(lambda shared, rows: lax.map(lambda row: function(shared, *row), rows))(shared, batches)
+    return _one_call(lambda shared, rows: lax.map(lambda row: function(shared, *row), rows))(shared, batches)
 
 
 def in_blocks(function: Callable[..., Tree], limit: int, *batches: Array) -> Tree:
@@ -187,9 +219,48 @@ def most(counts: Array, limit: int) -> Array | int:
 
 
 def for_rows(bounds: Sequence[Any], body: Callable[[Any, Tree], Tree], carry: Tree) -> Tree:
-    """Loop from one bound to the other, unrolled where `most` gave plain numbers."""
+    """Loop between two bounds that came from `most`."""
     start, stop = bounds
-    return lax.fori_loop(start, stop, body, carry, unroll=isinstance(stop, int) or None)
+    if on_cpu():
+        return lax.fori_loop(start, stop, body, carry)
+    return functools.reduce(lambda carry, row: body(row, carry), range(start, stop), carry)
+
+
+def while_moving(
+    sweep: Callable[[Tree, Array], tuple[Tree, Array]], limit: Any, state: Tree, moving: Array
+) -> tuple[Tree, Array]:
+    """Apply `sweep(state, moving)` `limit` times. A CPU, which can ask cheaply, stops once none moves."""
+    if not on_cpu():
+        return lax.fori_loop(0, limit, lambda _, loop: sweep(*loop), (state, moving))
+    return lax.while_loop(
+        lambda loop: (loop[0] < limit) & loop[2].any(),
+        lambda loop: (loop[0] + 1, *sweep(*loop[1:])),
+        (jnp.int32(0), state, moving),
+    )[1:]
+
+
+def repeat(sweep: Callable[[Tree], Tree], times: int, state: Tree) -> Tree:
+    """Apply `sweep` `times` times, a multiple of REPEAT_CHECK. A CPU skips those that change nothing."""
+
+    def several(count: int, state: Tree) -> Tree:
+        return lax.fori_loop(0, count, lambda _, state: sweep(state), state)
+
+    def checked(before: Tree, _: Array) -> tuple[Tree, Array]:
+        after = several(REPEAT_CHECK, before)
+        changes = jax.tree.map(lambda old, new: (old != new).any(), before, after)
+        return after, jax.tree.reduce(jnp.logical_or, changes)
+
+    if not on_cpu():
+        return several(times, state)
+    return while_moving(checked, times // REPEAT_CHECK, state, jnp.bool(True))[0]
+
+
+def in_two_rounds(solve: Callable[[Any, Tree], Tree], early: int, total: int, state: Tree) -> Tree:
+    """`solve(total, state)`. A CPU does the `early` sweeps apart, to regroup the lanes that need more."""
+    if not on_cpu():
+        return solve(total, state)
+    rounds = jnp.array([early, total - early], jnp.int32)
+    return lax.scan(lambda state, sweeps: (solve(sweeps, state), None), state, rounds)[0]
 
 
 def for_groups(solve: Callable[[Array, Tree], Tree], kinds: Array, wanted: Array, carry: Tree) -> Tree:

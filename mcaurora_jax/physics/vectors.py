@@ -76,7 +76,7 @@ class Rotation(NamedTuple):
     @classmethod
     def by(cls, angle: Array) -> "Rotation":
         """Right to float32 rounding. `jnp.sin` would do, but XLA's CPU back end does not vectorise it."""
-        turns = jnp.floor(angle * (1 / math.tau) + 0.5)
+        turns = jnp.round(angle * (1 / math.tau))
         coarse_turn = 6.28125  # Its multiples are exact.
         angle = angle - turns * coarse_turn - turns * (math.tau - coarse_turn)
         square = angle * angle
@@ -112,13 +112,18 @@ def blank_rows(rows: int, like: Tree) -> Tree:
 
 
 def get_row(table: Tree, row: Any) -> Tree:
+    """From a record of arrays [rows, ...], or from a list of records."""
+    if isinstance(table, list):
+        return table[row]
     return jax.tree.map(
         lambda array: lax.dynamic_index_in_dim(array, row, keepdims=False, allow_negative_indices=False),
         table,
     )
 
 
-def set_row(table: Tree, row: Any, record: Tree) -> Tree:
+def set_row(table: Any, row: Any, record: Any) -> Any:
+    if isinstance(table, list):
+        return [*table[:row], record, *table[row + 1 :]]
     return jax.tree.map(
         lambda array, value: lax.dynamic_update_index_in_dim(
             array, value, row, 0, allow_negative_indices=False

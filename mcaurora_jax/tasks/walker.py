@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
 import jax
@@ -12,7 +13,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from mcaurora_jax.physics.terrain import POINTS
-from mcaurora_jax.physics.tuning import in_blocks, tuned_jit
+from mcaurora_jax.physics.tuning import gpu_kernel, in_blocks, tuned_jit
 from mcaurora_jax.sharding import over_devices
 from mcaurora_jax.tasks.policy import Policy
 from mcaurora_jax.tasks.walker_episodes import Moment, run_episodes
@@ -64,6 +65,8 @@ class BipedalWalker:
     """The widths of the controller's hidden layers."""
     published_features: bool = False
     """Divide hand features by the last episode's length, as the MC-AURORA paper's code does."""
+    gpu_kernel: bool = False
+    """Run the solver's sweeps as Pallas kernels. They have not yet been run or timed on a GPU."""
 
     genome_bounds: ClassVar = (-1.0, 1.0)
     fitness_range: ClassVar = (-200.0, 350.0)
@@ -132,11 +135,17 @@ class BipedalWalker:
             )
         return genomes
 
+    def _run(
+        self, genomes: Array, heights: Array, pushes: Array, windows: int, record: Callable[[Moment], Array]
+    ) -> tuple[Array, Array]:
+        with gpu_kernel(self.gpu_kernel):
+            return run_episodes(self.policy, genomes, heights, pushes, self.steps, windows, record)
+
     def _rollout(self, genomes: Array, heights: Array, pushes: Array) -> Rollout:
         def record(moment: Moment) -> Array:
             return jnp.concatenate([moment.outcome.observations, moment.outcome.rewards[None]])
 
-        kept, lengths = run_episodes(self.policy, genomes, heights, pushes, self.steps, self.steps, record)
+        kept, lengths = self._run(genomes, heights, pushes, self.steps, record)
         return Rollout(kept[..., :-1], kept[..., -1], lengths)
 
     def _evaluate(self, keys: Array, genomes: Array) -> Evaluation:
@@ -147,7 +156,7 @@ class BipedalWalker:
             return jnp.concatenate([moment.outcome.observations, signals, moment.outcome.rewards[None]])
 
         heights, pushes = jax.vmap(random_start)(keys.reshape(-1, *keys.shape[2:]))
-        sums, lengths = run_episodes(self.policy, genomes, heights, pushes, self.steps, self.windows, record)
+        sums, lengths = self._run(genomes, heights, pushes, self.windows, record)
         sums = sums.reshape(len(genomes), self.episodes, self.windows, -1)
         lengths = lengths.reshape(len(genomes), self.episodes)
 

@@ -1,6 +1,7 @@
 """BipedalWalker-v3 as a functional environment, in the style of gymnax."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from jax.custom_batching import custom_vmap
 from jax.typing import ArrayLike
 
 from mcaurora_jax.physics.terrain import POINTS
-from mcaurora_jax.physics.tuning import for_groups, tuned_jit
+from mcaurora_jax.physics.tuning import GROUP, for_groups, tuned_jit
 from mcaurora_jax.physics.vectors import Tree, select, take
 from mcaurora_jax.physics.world import World, new_world
 from mcaurora_jax.sharding import over_devices
@@ -112,15 +113,19 @@ def advance(
     )
 
 
+def spread(function: Callable[..., Tree], *batches: Any) -> Tree:
+    """Share one step among the devices, unless it is so short that handing it out would take longer."""
+    few = len(jax.tree.leaves(batches)[0]) <= 2 * GROUP
+    return function(*batches) if few else over_devices(function, *batches)
+
+
 def _lanes_first(record: Tree) -> Tree:
     return jax.tree.map(lambda array: jnp.moveaxis(array, -1, 0), record)
 
 
 def _batched_by_hand(batched: Callable[..., Tree]) -> Callable[..., Tree]:
     """Turn a function of batches into one of a single item, which any nest of `vmap` turns back."""
-    merging = custom_vmap(
-        lambda *batches: batched(*batches) if len(batches[0]) == 1 else over_devices(batched, *batches)
-    )
+    merging = custom_vmap(functools.partial(spread, batched))
 
     @merging.def_vmap
     def merge_axes(size: int, mapped: Any, *batches: Any) -> tuple[Tree, Any]:

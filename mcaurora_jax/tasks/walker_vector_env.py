@@ -13,8 +13,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from mcaurora_jax.physics.tuning import tuned_jit
-from mcaurora_jax.sharding import over_devices
-from mcaurora_jax.tasks.walker_env import WalkerParams, WalkerState, advance, unstarted
+from mcaurora_jax.tasks.walker_env import WalkerParams, WalkerState, advance, spread, unstarted
 from mcaurora_jax.tasks.walker_rules import ACTION_SIZE
 
 _LEG_BOUNDS = [(-math.pi, math.pi), (-5, 5), (-math.pi, math.pi), (-5, 5), (0, 5)]
@@ -114,4 +113,4 @@ def _advance(
     keys = jax.vmap(jax.random.fold_in)(
         jax.random.wrap_key_data(jnp.asarray(streams[:, :2]), impl="threefry2x32"), streams[:, 2]
     )
-    return over_devices(advance, states, actions, acting, restarting, keys)
+    return spread(advance, states, actions, acting, restarting, keys)
