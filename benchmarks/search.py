@@ -7,7 +7,7 @@ All three run MAP-Elites on one 50x50 grid, in float32, on a task that costs nex
 selection, then polynomial mutation of a tenth of the genes with eta = 20. pyribs has no polynomial mutation,
 so it gets one here, in NumPy, that also visits only the genes that change. The peers' iso+line operator is
 timed too, as what their users would more often run. Compilation is not timed. The JAX libraries run inside
-one `scan` with their state donated, and compute no metrics.
+one `scan` with their state donated and the same compiler options, and compute no metrics.
 """
 
 import argparse
@@ -59,7 +59,7 @@ class Sphere:
 def scanned(step, state, generations):
     """A function that advances `state` by `generations`, with new keys each time."""
 
-    @partial(jax.jit, donate_argnums=0)
+    @partial(jax.jit, donate_argnums=0, compiler_options=mc.compiler_options())
     def advance(state, key):
         key, *_ = keys = jax.random.split(key, 1 + generations)
         return jax.lax.scan(lambda state, key: (step(state, key), None), state, keys[1:])[0], key

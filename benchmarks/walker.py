@@ -136,7 +136,7 @@ def main():
         )
     console = Console(width=120)
     console.print(table)
-    for count in (2000 * options.cores, 10_000 * options.cores) if options.full else ():
+    for count in (10_000, 40_000) if options.full else ():
         genomes = jax.ShapeDtypeStruct((count, TASK.genome_size), np.float32)
         memory = jax.jit(TASK.evaluate).lower(jax.random.key(0), genomes).compile().memory_analysis()
         console.print(

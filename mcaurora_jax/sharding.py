@@ -1,5 +1,6 @@
-"""Spreading the rows of a batch over devices."""
+"""Spreading the rows of a batch over devices, and over time."""
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -39,6 +40,35 @@ def over_devices(function: Callable[..., Result], *batches: Any, **common: Any) 
         check_vma=False,
     )
     return jax.tree.map(lambda result: result[:rows], sharded(batches, common))
+
+
+def in_blocks(function: Callable[..., Result], limit: int, *batches: jax.Array) -> Result:
+    """Give a CPU at most `limit` independent rows at a time, so that its working memory stays flat."""
+    rows = len(batches[0])
+    if jax.default_backend() != "cpu" or rows <= limit:
+        return function(*batches)
+    blocks = math.ceil(rows / limit)
+    size = math.ceil(rows / blocks)
+    block_at = jax.jit(
+        lambda start: function(*(jax.lax.dynamic_slice_in_dim(batch, start, size) for batch in batches)),
+        inline=True,
+    )
+
+    # Slices are clamped, so the last block overlaps the one before it.
+    def fill(block: jax.Array, results: Result) -> Result:
+        return jax.tree.map(
+            lambda whole, part: jax.lax.dynamic_update_slice_in_dim(
+                whole, part.reshape(size, -1), block * size, 0
+            ),
+            results,
+            block_at(block * size),
+        )
+
+    # With flat rows, XLA cannot give the results a layout that it would have to copy them out of.
+    shapes = block_at.eval_shape(jnp.int32(0))
+    results = jax.tree.map(lambda part: jnp.zeros((rows, part.size // size), part.dtype), shapes)
+    results = jax.lax.fori_loop(jnp.int32(0), jnp.int32(blocks), fill, results)
+    return jax.tree.map(lambda whole, part: whole.reshape(rows, *part.shape[1:]), results, shapes)
 
 
 def _laid_out(arrays: Result, split_rows: bool) -> Result:

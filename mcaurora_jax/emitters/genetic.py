@@ -13,8 +13,11 @@ from mcaurora_jax.containers.grids import Grids
 from mcaurora_jax.emitters.noise import as_uniform, uniform_at
 from mcaurora_jax.emitters.selection import FIRST_SCORE, spin_roulette, update_curiosity
 from mcaurora_jax.emitters.variation import PolynomialMutation
-from mcaurora_jax.sharding import over_devices, replicated
+from mcaurora_jax.sharding import current_mesh, in_blocks, over_devices, replicated
 from mcaurora_jax.types import Task
+
+CACHED_GENES = 60_000
+"""As many as a CPU varies at a time, so that its several passes over them stay in cache."""
 
 
 class Offspring(NamedTuple):
@@ -65,9 +68,15 @@ class GeneticEmitter:
         has_parent = (weights[cells] > 0) & (jnp.asarray(grids.owners)[cells] == turns)
         has_parent &= as_uniform(newcomer_draws) >= self.random_share
         parents = replicated(jnp.where(has_parent, elites.row[cells], NOBODY))
-        children = over_devices(
-            partial(self._vary, task), seeds, genomes[jnp.maximum(parents, 0)], ~has_parent
-        )
+
+        def vary(seeds: Array, parents: Array) -> Array:
+            return over_devices(
+                partial(self._vary, task), seeds, genomes[jnp.maximum(parents, 0)], parents == NOBODY
+            )
+
+        # Several devices would have to exchange parents for every block.
+        block = max(1, CACHED_GENES // task.genome_size) if current_mesh().size == 1 else len(turns)
+        children = in_blocks(vary, block, seeds, parents)
         return Offspring(children, parents, turns)
 
     def tell(self, curiosity: Array, offspring: Offspring, accepted: Array, rows: Array) -> Array:

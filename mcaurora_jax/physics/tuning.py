@@ -9,7 +9,6 @@ import collections
 import contextlib
 import contextvars
 import functools
-import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar, cast
 
@@ -189,28 +188,6 @@ def row_by_row(function: Callable[..., Array], shared: Array, *batches: Array) -
     if not on_cpu():
         return jax.vmap(functools.partial(function, shared))(*batches)
     return _one_call(lambda shared, rows: lax.map(lambda row: function(shared, *row), rows))(shared, batches)
-
-
-def in_blocks(function: Callable[..., Tree], limit: int, *batches: Array) -> Tree:
-    """Give a CPU at most `limit` independent rows at a time, so that its working memory stays flat."""
-    rows = len(batches[0])
-    if not on_cpu() or rows <= limit:
-        return function(*batches)
-    blocks = math.ceil(rows / limit)
-    size = math.ceil(rows / blocks)
-
-    @functools.partial(jax.jit, inline=True)
-    def block_at(start: Array) -> Tree:
-        return function(*(lax.dynamic_slice_in_dim(batch, start, size) for batch in batches))
-
-    # Slices are clamped, so the last block overlaps the one before it.
-    def fill(block: Array, results: Tree) -> Tree:
-        update = functools.partial(lax.dynamic_update_slice_in_dim, start_index=block * size, axis=0)
-        return jax.tree.map(update, results, block_at(block * size))
-
-    shapes = block_at.eval_shape(jnp.int32(0))
-    results = jax.tree.map(lambda part: jnp.zeros((rows, *part.shape[1:]), part.dtype), shapes)
-    return lax.fori_loop(jnp.int32(0), jnp.int32(blocks), fill, results)
 
 
 def most(counts: Array, limit: int) -> Array | int:

@@ -13,8 +13,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from mcaurora_jax.physics.terrain import POINTS
-from mcaurora_jax.physics.tuning import gpu_kernel, in_blocks, tuned_jit
-from mcaurora_jax.sharding import over_devices
+from mcaurora_jax.physics.tuning import gpu_kernel, tuned_jit
+from mcaurora_jax.sharding import in_blocks, over_devices
 from mcaurora_jax.tasks.policy import Policy
 from mcaurora_jax.tasks.walker_episodes import Moment, run_episodes
 from mcaurora_jax.tasks.walker_rules import ACTION_SIZE, OBSERVATION_SIZE, random_start
