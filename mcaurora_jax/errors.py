@@ -1,7 +1,10 @@
 """Telling bad input from bugs."""
 
+import csv
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 
 class BadInput(ValueError):
@@ -14,3 +17,14 @@ def as_bad_input() -> Iterator[None]:
         yield
     except ValueError as error:
         raise BadInput(error) from error
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn a failure to make sense of a file into a ValueError that names it."""
+    try:
+        yield
+    except KeyError as error:
+        raise ValueError(f"cannot read {path}: it lacks an entry: {error}") from None
+    except (zipfile.BadZipFile, csv.Error, TypeError, ValueError) as error:
+        raise ValueError(f"cannot read {path}: {error}") from None

@@ -168,6 +168,12 @@ def test_names_stay_text_and_an_earlier_comparison_is_kept(study, tmp_path, caps
     assert snapshot(tmp_path) == before
 
 
+def test_another_tools_run_file_is_named(tmp_path):
+    (tmp_path / "run.json").write_text('{"status": "COMPLETED"}')
+    with pytest.raises(ValueError, match=r"run\.json: it lacks an entry: 'format'"):
+        mc.compare(tmp_path)
+
+
 def test_a_pickle_in_a_checkpoint_is_refused_without_being_loaded(study, tmp_path, capsys):
     class Marker:
         def __reduce__(self):

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mcaurora_jax.errors import reading
 from mcaurora_jax.experiment.coverage_matrix import kl_matrix
 from mcaurora_jax.experiment.folder import CHECKPOINT, METRICS, RECORD, SUMMARY, RunFolder
 from mcaurora_jax.experiment.presets import PRESETS
-from mcaurora_jax.experiment.results import read_metrics, read_summary, reading
+from mcaurora_jax.experiment.results import read_metrics, read_summary
 from mcaurora_jax.experiment.settings import Settings, as_typed
 from mcaurora_jax.experiment.sweep import seed_folder
 from mcaurora_jax.metrics import Statistics, Yardstick

@@ -59,7 +59,7 @@ def kl_matrix(folders: Sequence[RunFolder]) -> np.ndarray:
 
 def _load(folder: RunFolder) -> tuple[Settings, MCAurora, Any, Solutions]:
     """A run's model, and a row for each cell, with a fitness of −inf in all but one of each solution."""
-    settings = folder.read_settings()
+    settings = replace(folder.read_settings(), gpu_kernel=False)  # The same walker, on any machine.
     algo = assemble(settings)
     with open_arrays(folder.path / CHECKPOINT) as arrays:
         state = restore(_empty(algo, jax.random.key(0)), arrays)

@@ -14,6 +14,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import tomli_w
 
+from mcaurora_jax.errors import reading
 from mcaurora_jax.experiment.settings import Settings
 
 FORMAT = 1
@@ -61,7 +62,8 @@ class RunFolder:
     def read_settings(self) -> Settings:
         if not self.holds(RECORD):
             raise ValueError(f"{self.path} holds no run: it has no {RECORD}")
-        found = json.loads((self.path / RECORD).read_bytes())["format"]
+        with reading(self.path / RECORD):
+            found = json.loads((self.path / RECORD).read_bytes())["format"]
         if found != FORMAT:
             raise ValueError(f"{self.path} has format {found}, and this mcaurora_jax reads format {FORMAT}")
         return Settings().changed_by_file(self.path / CONFIG)

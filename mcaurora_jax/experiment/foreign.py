@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mcaurora_jax.experiment.results import open_arrays, reading
+from mcaurora_jax.errors import reading
+from mcaurora_jax.experiment.results import open_arrays
 
 FITNESS_NAMES = "fitness", "fitnesses", "objective"
 DESCRIPTOR_NAMES = "descriptors", "descriptor", "measures", "measure"

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mcaurora_jax.errors import reading
 from mcaurora_jax.experiment.folder import ELITES, METRICS, SUMMARY, RunFolder
 
 
@@ -58,12 +58,3 @@ def open_arrays(path: Path) -> Iterator[Mapping[str, np.ndarray]]:
     """Open an npz file. An array of Python objects is refused, since loading it could run code."""
     with reading(path), open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
         yield arrays
-
-
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Turn a failure to make sense of a file into a ValueError that names it."""
-    try:
-        yield
-    except (zipfile.BadZipFile, csv.Error, KeyError, TypeError, ValueError) as error:
-        raise ValueError(f"cannot read {path}: {error}") from None

@@ -31,7 +31,8 @@ def best_within(
     fitness, distances = _candidates(fitness, descriptors, target, distance)
     in_reach = distances <= checked_number("radius", radius)
     require(
-        in_reach.any(), f"no solution is within {radius} of the target; the nearest is {distances.min()} away"
+        in_reach.any(),
+        f"no solution is within {radius} of the target; the nearest is {distances.min()!s} away",
     )
     return _best_then_nearest(jnp.where(in_reach, fitness, -jnp.inf), distances)
 

@@ -75,7 +75,11 @@ def sheets(comparison: Comparison) -> Iterator[Sheet]:
 
 
 def in_terminal(sheet: Sheet) -> Table:
-    first, *others = (Text(printable(heading)) for heading in sheet.header)
+    """A terminal is narrow, so a table of more columns than rows is turned on its side."""
+    lines = [sheet.header, *sheet.rows]
+    if len(sheet.header) > len(lines):
+        lines = [list(column) for column in zip(["", *sheet.header[1:]], *sheet.rows, strict=True)]
+    first, *others = (Text(printable(heading)) for heading in lines[0])
     table = Table(
         Column(first, overflow="fold"),
         *(Column(heading, justify="right", overflow="fold") for heading in others),
@@ -85,7 +89,7 @@ def in_terminal(sheet: Sheet) -> Table:
         box=box.SIMPLE_HEAD,
         padding=(0, 1, 0, 0),
     )
-    for row in sheet.rows:
+    for row in lines[1:]:
         table.add_row(*(Text(printable(cell)) for cell in row))
     return table
 
