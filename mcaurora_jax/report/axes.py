@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.stats import rankdata
 
 from mcaurora_jax.containers import Grids
 from mcaurora_jax.experiment.results import SavedElites
@@ -14,6 +13,12 @@ def axis_names(grids: Grids) -> list[str]:
     return [f"grid {grid}, axis {axis}" for grid, axes in enumerate(grids.dimensions) for axis in range(axes)]
 
 
+def distinct_solutions(elites: SavedElites) -> tuple[np.ndarray, np.ndarray]:
+    """One row for each solution, and each row's solution. A genome that was evaluated twice is two."""
+    identities = np.column_stack([elites.fitness, elites.genomes])
+    return np.unique(identities, axis=0, return_index=True, return_inverse=True)[1:]
+
+
 def axis_correlations(elites: SavedElites, distinct: np.ndarray) -> np.ndarray:
     """[axes, axes]: Pearson's correlation over the `distinct` rows, as in descriptor_correlation."""
     return _correlations(elites.all_descriptors[distinct], elites.all_descriptors[distinct])
@@ -21,6 +26,8 @@ def axis_correlations(elites: SavedElites, distinct: np.ndarray) -> np.ndarray:
 
 def axis_meanings(grids: Grids, elites: SavedElites) -> np.ndarray:
     """[axes, features]: Spearman's correlation, over the elites of the axis's own grid."""
+    from scipy.stats import rankdata  # Too slow to import with the package.
+
     meanings = []
     for grid, axes in enumerate(grids.dimensions):
         own = elites.container == grid

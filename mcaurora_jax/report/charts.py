@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-_PANELS = {
+_PANELS: dict[str, dict[str, str | None]] = {
     "QD-score": {"qd_score": "all cells", "unique_qd_score": "unique"},
     "Coverage (%)": {"coverage": "all cells", "unique_coverage": "unique"},
     "Best fitness": {"best_fitness": None},
@@ -17,7 +18,7 @@ _PANELS = {
     "Descriptor correlation": {"descriptor_correlation": None},
     "CQD over the hand features": {"cqd": None},
 }
-_LINES = ({"color": "#3b5bdb"}, {"color": "#e8830c", "linestyle": "--"})
+_LINES: tuple[dict[str, Any], ...] = ({"color": "#3b5bdb"}, {"color": "#e8830c", "linestyle": "--"})
 _MOST_PRINTED_COLUMNS = 18
 
 
@@ -41,7 +42,9 @@ def curves_figure(metrics: Mapping[str, np.ndarray], depot_size: int) -> Figure:
             axes.plot(evaluations[logged], metrics[name][logged], label=label, marker=marker, ms=4, **style)
         marks = [axes.axvline(at, color="0.55", linestyle=":", linewidth=1, zorder=0) for at in retrainings]
         axes.set_title(title, loc="left", fontweight="bold")
-        axes.xaxis.set(major_formatter=EngFormatter(sep=""), major_locator=MaxNLocator(6, integer=True))
+        axes.xaxis.set(
+            major_formatter=EngFormatter(sep=""), major_locator=MaxNLocator(6, integer=True, min_n_ticks=1)
+        )
         axes.spines[["top", "right"]].set_visible(False)
         if len(lines) > 1:
             axes.legend(frameon=False)
@@ -58,8 +61,15 @@ def correlation_figure(values: np.ndarray, rows: Sequence[str], columns: Sequenc
     axes = figure.add_subplot()
     colours = colormaps["RdBu_r"].with_extremes(bad="0.85")
     image = axes.imshow(values, cmap=colours, vmin=-1, vmax=1, aspect="auto", interpolation="none")
-    turn = {"rotation": 40 if printed else 90, "ha": "right", "va": "center", "rotation_mode": "anchor"}
-    axes.set_xticks(range(len(columns)), columns, parse_math=False, **turn)
+    axes.set_xticks(range(len(columns)))
+    axes.set_xticklabels(
+        columns,
+        rotation=40 if printed else 90,
+        rotation_mode="anchor",
+        ha="right",
+        va="center",
+        parse_math=False,
+    )
     axes.set_yticks(range(len(rows)), rows)
     axes.tick_params(length=0, pad=6, labelsize=9 if printed else 8)
     axes.spines[:].set_visible(False)

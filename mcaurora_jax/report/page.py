@@ -44,7 +44,7 @@ def write_report(folder: str | os.PathLike, out: str | os.PathLike | None = None
     destination = RunFolder(Path(out or folder))
     (destination.path / FIGURES).mkdir(parents=True, exist_ok=True)
 
-    _, distinct, solutions = np.unique(elites.genomes, axis=0, return_index=True, return_inverse=True)
+    distinct, solutions = axes.distinct_solutions(elites)
     names, meanings = axes.axis_names(grids), axes.axis_meanings(grids, elites)
     captions = axes.axis_captions(grids, meanings, task.feature_names)
     fitness = np.full(grids.size, -np.inf)

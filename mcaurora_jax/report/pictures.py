@@ -28,7 +28,8 @@ def grids_figure(grids: Grids, fitness: np.ndarray, captions: Sequence[Sequence[
     maps, scale = _heat_maps(grids, fitness)
     columns = len(maps) if len(maps) <= 4 else math.ceil(math.sqrt(len(maps)))
     rows = math.ceil(len(maps) / columns)
-    figure = Figure(figsize=(3.1 * columns + 1, 3.2 * rows), layout="constrained")
+    figure = Figure(figsize=(3.2 * columns + 1, 3.3 * rows))
+    figure.set_layout_engine("constrained", w_pad=0.1, h_pad=0.1)
     for index, (heat, (across, *others)) in enumerate(zip(maps, captions, strict=True)):
         axes = figure.add_subplot(rows, columns, index + 1, box_aspect=1 if others else 1 / 6)
         image = axes.imshow(

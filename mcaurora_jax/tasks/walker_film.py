@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from mcaurora_jax.physics.tuning import tuned_jit
 from mcaurora_jax.sharding import over_devices
@@ -55,7 +56,9 @@ def film(task: BipedalWalker, genomes: np.ndarray, course: Course) -> Iterator[F
 
 
 @tuned_jit
-def _film_batch(task: BipedalWalker, genomes: Array, heights: Array, pushes: Array) -> tuple[Array, Array]:
+def _film_batch(
+    task: BipedalWalker, genomes: ArrayLike, heights: ArrayLike, pushes: ArrayLike
+) -> tuple[Array, Array]:
     def record(moment: Moment) -> Array:
         centre, angle = moment.poses
         return jnp.concatenate([centre.x, centre.y, angle, moment.outcome.rewards[None]])
