@@ -88,6 +88,7 @@ def _conclude(run: Run, console: Console) -> None:
         console.print(grids_in_text(run.algo.containers, fitness))
     console.print(summary_table(summary))
     console.print(f"Results are in {run.folder.path}, with the grids drawn in {PICTURE}", soft_wrap=True)
+    console.print(f"Explore them with: mcaurora report {shlex.quote(str(run.folder.path))}", soft_wrap=True)
 
 
 @contextmanager

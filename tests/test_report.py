@@ -1,0 +1,365 @@
+import base64
+import json
+import os
+import re
+import shutil
+import signal
+import sys
+
+import gymnasium
+import numpy as np
+import pytest
+from PIL import Image, ImageColor
+from playwright.sync_api import expect, sync_playwright
+from scipy.stats import spearmanr
+from toy import SMALL_RUN, use_toys
+
+import mcaurora_jax as mc
+from mcaurora_jax.cli import main
+from mcaurora_jax.experiment import devices
+from mcaurora_jax.experiment.folder import RunFolder
+from mcaurora_jax.experiment.results import SavedElites, read_elites, read_metrics
+from mcaurora_jax.experiment.run import Run
+from mcaurora_jax.experiment.settings import Settings
+from mcaurora_jax.report import axes, page, reel, scene
+from mcaurora_jax.report.charts import curves_figure
+from mcaurora_jax.tasks.walker_film import BATCH, Course, Film, film
+from mcaurora_jax.tasks.walker_reference import numpy_controller
+
+HOSTILE_NAME = '<img src=x onerror=alert(1)> & $data "é"'
+TOY_GRIDS = mc.Grids([(5, 5), (4, 3, 2), (7,)])
+WALKER = mc.tasks.BipedalWalker(steps=60, hidden=(6,))
+WALKER_SETTINGS = Settings(steps=60, hidden=(6,), grids=((3, 2), (2, 2)))
+WALKER_CELLS = np.array([0, 1, 3, 4, 5, 6, 9])
+
+
+@pytest.fixture(scope="module", autouse=True)
+def jax_as_it_is():
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        monkeypatch.setattr(devices, "configure", lambda: None)  # JAX has already started in this process.
+        yield
+
+
+@pytest.fixture(scope="module")
+def toy_run(tmp_path_factory):
+    """Stopped after generation 12, and reported on."""
+    folder, record = tmp_path_factory.mktemp("toy") / HOSTILE_NAME, Run._record
+
+    def record_then_stop(run, *outcome):
+        record(run, *outcome)
+        if len(run.log.rows) == 13:
+            signal.raise_signal(signal.SIGTERM)
+
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        use_toys(monkeypatch.setattr)
+        monkeypatch.setattr(Run, "_record", record_then_stop)
+        assert main(["run", "--out", str(folder), *SMALL_RUN]) == 130
+        assert main(["report", str(folder)]) == 0
+    return folder
+
+
+def made_up_run(path, settings, cells, metrics):
+    """A finished run's folder, with random walkers in `cells`."""
+    random, grids, count = np.random.default_rng(0), mc.Grids(settings.grids), len(cells)
+    genes = mc.tasks.BipedalWalker(hidden=settings.hidden).genome_size
+    containers = grids.owners[cells]
+    elites = SavedElites(
+        genomes=random.uniform(-1, 1, (count, genes)).astype(np.float32),
+        fitness=random.permutation(count).astype(np.float32),
+        container=containers,
+        cell=cells - grids.offsets[containers],
+        descriptors=random.random((count, 2), np.float32),
+        features=random.random((count, 12), np.float32),
+        all_descriptors=random.random((count, 2 * len(grids)), np.float32),
+    )
+    folder = RunFolder(path)
+    folder.create(settings)
+    folder.write_arrays("elites.npz", elites._asdict().items())
+    shutil.copy(metrics, path)
+    scores = dict.fromkeys(["qd_score", "coverage", "cqd", "best_fitness", "walking_score"], 77.0)
+    last = {name: values[-1] for name, values in read_metrics(folder).items() if np.isfinite(values[-1])}
+    summary = {**last, "seconds": 1, "yardstick": scores, "descriptor_repeatability": 0.875, "best_elite": 2}
+    folder.write_json("summary.json", summary)
+    return path
+
+
+@pytest.fixture(scope="module")
+def walker_run(toy_run, tmp_path_factory):
+    return made_up_run(
+        tmp_path_factory.mktemp("walker"), WALKER_SETTINGS, WALKER_CELLS, toy_run / "metrics.csv"
+    )
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium") or pytest.skip("chromium is not on PATH")
+    quiet = [
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-sync",
+        "--disable-quic",
+    ]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(
+            executable_path=chromium, args=[*quiet, "--disable-gpu", "--no-first-run"]
+        )
+
+
+@pytest.fixture
+def tab(browser):
+    tab, troubles = browser.new_page(offline=True, viewport={"width": 1300, "height": 1400}), []
+    tab.on("pageerror", lambda error: troubles.append(error))
+    tab.on("console", lambda message: message.type == "error" and troubles.append(message.text))
+    tab.on("request", lambda request: request.resource_type != "document" and troubles.append(request.url))
+    yield tab
+    tab.close()
+    assert not troubles
+
+
+def click_cell(tab, grid, shape, place):
+    (width, height), (x, y) = (*shape, 1)[:2], (*place, 0)[:2]
+    box = tab.locator("#grids canvas").nth(grid).bounding_box()
+    tab.mouse.click(
+        box["x"] + box["width"] * (x + 0.5) / width, box["y"] + box["height"] * (1 - (y + 0.5) / height)
+    )
+    return tab.inner_text("#chosen")
+
+
+def test_an_unfinished_run_gets_a_page_and_figures(toy_run):
+    assert "Unfinished, at 300 evaluations" in (toy_run / "report.html").read_text("utf-8")
+    for name in ("grids", "curves", "meanings", "correlations"):
+        assert (toy_run / "figures" / f"{name}.png").read_bytes().startswith(b"\x89PNG")
+        assert (toy_run / "figures" / f"{name}.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_the_correlations_are_those_of_scipy_and_of_the_metric(toy_run):
+    elites, metrics = read_elites(RunFolder(toy_run)), read_metrics(RunFolder(toy_run))
+    own = elites.container == 1
+    expected = spearmanr(elites.descriptors[own], elites.features[own]).statistic[:3, 3:]
+    meanings = axes.axis_meanings(TOY_GRIDS, elites)
+    np.testing.assert_allclose(meanings[2:5], expected, atol=1e-9)
+    followed = "abcd"[(int(metrics["retrained"].sum()) + 6) % 4]  # By the rule of the toy's model.
+    assert axes.axis_captions(TOY_GRIDS, meanings, "abcd")[2] == [f"axis 0: {followed} (+1.00)"]
+
+    matrix = axes.axis_correlations(elites, axes.distinct_solutions(elites)[0])
+    between_axes = np.abs(matrix[np.triu_indices(6, k=1)])
+    assert between_axes.mean() == pytest.approx(metrics["descriptor_correlation"][-1], abs=1e-5)
+
+
+def test_axes_without_evidence_get_no_meaning(toy_run):
+    elites = read_elites(RunFolder(toy_run))
+    elites = SavedElites(*(values[elites.container != 1] for values in elites))
+    elites.features[:, 0] = 0.1
+    meanings = axes.axis_meanings(TOY_GRIDS, elites)
+    assert np.isnan(meanings[:, 0]).all() and np.isfinite(meanings[:2, 1:]).all()
+    assert axes.axis_captions(TOY_GRIDS, meanings, "abcd")[1] == ["axis 0", "axis 1", "axis 2"]
+
+
+def test_the_curves_mark_retrainings_and_stop_at_a_full_depot(toy_run):
+    metrics = read_metrics(RunFolder(toy_run))
+    panels = {panel.get_title("left"): panel for panel in curves_figure(metrics, depot_size=91).axes}
+    depot, *marks = panels["Depot size"].lines
+    assert depot.get_ydata().max() == 91 < metrics["depot_additions"].max()
+    retrainings = (25 * np.flatnonzero(metrics["retrained"])[1:]).tolist()
+    assert retrainings and [mark.get_xdata()[0] for mark in marks] == retrainings
+
+
+def test_every_cell_of_1_2_and_3_axes_can_be_clicked(toy_run, tab):
+    elites = read_elites(RunFolder(toy_run))
+    fitness = dict(zip(zip(elites.container, elites.cell, strict=True), elites.fitness, strict=True))
+    tab.goto((toy_run / "report.html").as_uri())
+    assert tab.inner_text("h1") == HOSTILE_NAME and tab.locator("h1 *").count() == 0
+    assert all(map(tab.is_hidden, ("#player", "#yardstick", "#confirmed")))
+    for grid, shape in enumerate(TOY_GRIDS.shapes):
+        for cell, place in sorted(enumerate(np.ndindex(shape)), key=lambda item: item[1][2:]):
+            if place[:2] == (0, 0) and len(shape) == 3:
+                tab.select_option("#grids select", str(place[2]))
+            heading = click_cell(tab, grid, shape, place)
+            if (grid, cell) in fitness:
+                where, shown = heading.split(": fitness ")
+                assert where == f"Grid {grid}, cell {', '.join(map(str, place))}"
+                assert float(shown) == pytest.approx(fitness[grid, cell], rel=1e-3)
+            else:
+                assert heading.endswith("empty")
+
+
+def test_a_click_plays_that_elite(walker_run, tab, tmp_path):
+    elites = read_elites(RunFolder(walker_run))
+    tab.goto(mc.write_report(walker_run, tmp_path).as_uri())
+    assert tab.inner_text("#chosen").endswith("fitness 6")
+    tab.click("#confirmed")
+    assert tab.inner_text("#command") == "mcaurora replay DIR --container 0 --cell 1 1"
+    assert "77" in tab.inner_text("#yardstick") and "0.875" in tab.inner_text("#scores")
+    for grid, cell, truth in zip(
+        elites.container, elites.cell, film(WALKER, elites.genomes, Course.random(0)), strict=True
+    ):
+        shape = WALKER_SETTINGS.grids[grid]
+        click_cell(tab, grid, shape, np.unravel_index(cell, shape))
+        shown = float(re.search(r"return (\S+)", tab.inner_text("#episode"))[1])
+        assert shown == pytest.approx(truth.rewards.sum(), abs=0.06)
+        steps = [*range(0, len(truth.poses), 2), len(truth.poses) - 1]
+        played = tab.evaluate("steps => steps.map(step => player.poses(step))", steps)
+        errors = np.abs(played - truth.poses[steps])
+        assert errors[:, 0].max() < 0.01 and errors[..., 2].max() < 0.01
+        # The player keeps limbs on their joints, which Box2D's impacts part for a moment.
+        assert np.median(errors[:, 1:, :2].max(axis=(1, 2))) < 0.01
+
+    tab.click("#play")
+    pictures = []
+    for step in ("3", "15", "3"):
+        tab.fill("#time", step)
+        pictures.append(tab.evaluate("stage.toDataURL()"))
+    assert pictures[0] == pictures[2] != pictures[1] and tab.inner_text("#play") == "Play"
+    click_cell(tab, 0, (3, 2), (0, 0))
+    assert tab.inner_text("#play") == "Pause"
+    expect(tab.locator("#time")).not_to_have_value("0")
+    assert click_cell(tab, 0, (3, 2), (1, 0)) == "Grid 0, cell 1, 0: empty" and tab.is_hidden("#player")
+    tab.keyboard.press("ArrowUp")
+    assert tab.inner_text("#chosen").startswith("Grid 0, cell 1, 1: fitness") and tab.is_visible("#player")
+
+
+def restless_films(count, steps):
+    poses = np.random.default_rng(0).normal(size=(steps, 5, 3))
+    return [Film(poses, np.ones(steps))] * count
+
+
+def test_2500_long_episodes_in_25_grids_fit_in_15_megabytes(toy_run, tmp_path, monkeypatch):
+    settings = Settings(steps=10_000, hidden=(1,), grids=((10, 10),) * 25)
+    made_up_run(tmp_path, settings, np.arange(2500), toy_run / "metrics.csv")
+    monkeypatch.setattr(page, "film", lambda task, genomes, _: restless_films(len(genomes), task.steps))
+    content = mc.write_report(tmp_path).read_bytes()
+    assert len(content) < 15_000_000
+    packed = json.loads(re.search(rb'type="application/json">(.*?)</script>', content)[1])["reel"]
+    assert len(packed["films"]) == 2500 and packed["shownSteps"] >= 2000
+
+
+@pytest.mark.parametrize(
+    ("steps", "stride", "shown"), [(1, 2, 1), (300, 2, 300), (600, 3, 600), (2000, 4, 857)]
+)
+def test_films_lose_frames_before_they_lose_their_end(steps, stride, shown):
+    packed = reel.pack(restless_films(10, steps), 10, steps, room=21_000)
+    assert (packed["stride"], packed["shownSteps"]) == (stride, shown)
+    assert len(json.dumps(packed["films"], separators=(",", ":"))) <= 21_000
+    assert np.frombuffer(base64.b64decode(packed["films"][0]), "<f4", 2).tolist() == [steps, steps]
+
+
+def test_films_keep_their_order_across_batches():
+    genomes = np.random.default_rng(0).uniform(-1, 1, (3, WALKER.genome_size))
+    films = list(film(WALKER, np.resize(genomes, (BATCH + 3, WALKER.genome_size)), Course.random(1)))
+    early = np.array([each.poses[8] for each in films])
+    np.testing.assert_allclose(early, early[np.arange(BATCH + 3) % 3], atol=1e-3)
+    assert np.abs(early[0] - early[1]).max() > 0.05
+
+
+def test_a_replay_in_gymnasium_is_the_episode_of_that_seed(walker_run, tmp_path, capsys):
+    genome = read_elites(RunFolder(walker_run)).genomes[2]
+    environment, act = gymnasium.make("BipedalWalker-v3").unwrapped, numpy_controller(WALKER.policy, genome)
+    observation, rewards, poses, ended = environment.reset(seed=5)[0], [], [], False
+    while len(rewards) < WALKER.steps and not ended:
+        observation, reward, ended, _, _ = environment.step(act(observation))
+        rewards.append(reward)
+        poses.append([(*body.worldCenter, body.angle) for body in (environment.hull, *environment.legs)])
+
+    gif = tmp_path / "new" / "walk.gif"
+    assert (
+        main(["replay", str(walker_run), "--cell", "1", "1", "--seed", "5", "--gymnasium", "--out", str(gif)])
+        == 0
+    )
+    ours, theirs = map(float, re.findall(r"return +(\S+)", capsys.readouterr().out))
+    assert theirs == pytest.approx(sum(rewards), abs=0.006) and ours == pytest.approx(theirs, abs=1)
+    (filmed,) = film(WALKER, genome[None], Course(np.array(environment.terrain_y), 0.0))
+    np.testing.assert_allclose(filmed.poses[:10], poses[:10], atol=0.03)
+
+    with Image.open(gif) as animation:
+        assert animation.n_frames == (len(rewards) + 1) // 2 and animation.info["duration"] == 40
+        pixels = np.asarray(animation.convert("RGB"))
+    for colour in scene.PAINT.values():
+        assert (pixels == ImageColor.getrgb(colour)).all(axis=-1).sum() > 100
+
+
+def test_a_replay_picks_the_best_a_cell_or_the_nearest(walker_run, monkeypatch):
+    monkeypatch.setattr("mcaurora_jax.report.replays.walking_gif", lambda *_: b"GIF")
+    elites = read_elites(RunFolder(walker_run))
+    nearest = np.linalg.norm(elites.descriptors[:5] - [0.9, 0.1], axis=1).argmin()
+    for choice, row in [
+        ({}, elites.fitness.argmax()),
+        ({"container": 1}, 5 + elites.fitness[5:].argmax()),
+        ({"container": 1, "cell": (1, 1)}, 6),
+        ({"target": [0.9, 0.1]}, nearest),
+        ({"target": {"torque": 0.5}}, np.abs(elites.features[:, 2] - 0.5).argmin()),
+    ]:
+        shown = mc.replay(walker_run, **choice)
+        assert (shown.fitness, shown.gymnasium) == (elites.fitness[row], None)
+        assert shown.gif.parent == walker_run and shown.gif.read_bytes() == b"GIF"
+
+
+def refusal(capsys, *arguments):
+    assert main(list(map(str, arguments))) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    return line
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--cell 1 0", "cell 1 0 of grid 0 is empty; the nearest elite is in 0 0"),
+        ("--cell 3 0", "no cell 3 0; its cells count from 0 up to 2 1"),
+        ("--cell -1 0", "no cell -1 0"),
+        ("--cell 1", "no cell 1;"),
+        ("--container 2", "from 0 to 1, not 2"),
+        ("--cell 0 0 --target 0 0", "not both"),
+        ("--target 2 2", "from 0 to 1"),
+        ("--target torqe=1", "did you mean 'torque'"),
+        ("--seed -1", "seed must be from 0"),
+        ("--out elites.npz", "ends in .gif"),
+        ("--gymnasium", "mcaurora_jax[gymnasium]"),
+    ],
+)
+def test_a_bad_replay_gets_one_line(walker_run, capsys, monkeypatch, options, cause):
+    monkeypatch.setitem(sys.modules, "Box2D", None)
+    assert cause in refusal(capsys, "replay", walker_run, *options.split())
+
+
+def test_a_task_that_cannot_draw_itself_has_no_replay(toy_run, capsys, monkeypatch):
+    use_toys(monkeypatch.setattr)
+    assert "only walkers" in refusal(capsys, "replay", toy_run)
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return os.mkdir, (self.path,)
+
+
+@pytest.mark.parametrize("command", ["report", "replay"])
+def test_a_strange_folder_is_refused_and_nothing_in_it_runs(walker_run, tmp_path, capsys, command):
+    assert "holds no run" in refusal(capsys, command, tmp_path)
+    folder = shutil.copytree(walker_run, tmp_path / "theirs")
+    elites = read_elites(RunFolder(folder))._asdict()
+    for change, cause in [
+        ({"genomes": np.array([Trap(str(tmp_path / "sprung"))])}, "cannot read"),
+        ({"genomes": elites["genomes"][:, 1:]}, "genomes must hold"),
+        ({"features": elites["features"].astype(str)}, "features must hold"),
+        ({"cell": elites["cell"] + 1}, "outside the grids"),
+    ]:
+        np.savez(folder / "elites.npz", **elites | change)
+        assert cause in refusal(capsys, command, folder)
+    assert not (tmp_path / "sprung").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("summary.json", '{"coverage": "<b>"}', "a number or null for each score"),
+        ("summary.json", "{", "cannot read"),
+        ("metrics.csv", "", "is empty"),
+        ("metrics.csv", "generation\n<b>\n", "cannot read"),
+    ],
+)
+def test_damaged_scores_are_named(walker_run, tmp_path, capsys, name, content, cause):
+    folder = shutil.copytree(walker_run, tmp_path / "theirs")
+    (folder / name).write_text(content)
+    line = refusal(capsys, "report", folder)
+    assert name in line and cause in line
