@@ -28,8 +28,8 @@ except ImportError:  # Its home in jax 0.10.
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-GROUP = 64
-"""The walkers that a CPU solves together: few enough to stay in the first-level cache."""
+GROUP = 80
+"""The walkers that a CPU solves together: five AVX-512 vectors, which ran faster than 2, 4 or 7."""
 WORTH_STORING = 6
 """The operations that storing a value must save."""
 REPEAT_CHECK = 12

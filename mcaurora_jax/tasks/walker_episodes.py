@@ -8,14 +8,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from mcaurora_jax.physics.bodies import Pose
-from mcaurora_jax.physics.tuning import on_cpu
+from mcaurora_jax.physics.tuning import GROUP, on_cpu
 from mcaurora_jax.physics.vectors import select
 from mcaurora_jax.physics.world import World, new_world
 from mcaurora_jax.tasks import walker_rules
 from mcaurora_jax.tasks.policy import Policy
 from mcaurora_jax.tasks.walker_rules import OBSERVATION_SIZE, Outcome
 
-CPU_LANES = 512
+CPU_LANES = 7 * GROUP
 """Enough to fill groups of like walkers, and few enough to stay in cache."""
 
 

@@ -1,0 +1,7 @@
+#!/bin/sh
+# Installs the package and its test tools into .venv, and runs the tests. Arguments go to pytest.
+set -eu
+cd "$(dirname "$0")/.."
+python3 -m venv .venv
+.venv/bin/python -m pip install --quiet --editable ".[test]"
+.venv/bin/python -m pytest --numprocesses 2 --dist loadfile "$@"
