@@ -1,4 +1,4 @@
-"""Check and time everything on whatever device JAX finds. It needs only JAX, Flax, optax and chex.
+"""Check and time everything on whatever device JAX finds. It needs only JAX, Flax and optax.
 
     python -m benchmarks.accelerator
 
@@ -14,7 +14,11 @@ from pathlib import Path
 import jax
 import numpy as np
 
-import mcaurora_jax as mc
+# Module by module, since the package's top level also loads the plotting libraries.
+from mcaurora_jax.experiment.assembly import preset
+from mcaurora_jax.metrics import measure
+from mcaurora_jax.physics.tuning import compiler_options
+from mcaurora_jax.tasks import BipedalWalker, Rollout
 from mcaurora_jax.tasks.walker_reference import agreement
 
 HERE, KEY = Path(__file__).parent, jax.random.key(0)
@@ -23,7 +27,7 @@ HERE, KEY = Path(__file__).parent, jax.random.key(0)
 def timed(function, *arguments):
     """The result, and the seconds of compiling and of running."""
     start = time.perf_counter()
-    compiled = jax.jit(function, compiler_options=mc.compiler_options()).lower(*arguments).compile()
+    compiled = jax.jit(function, compiler_options=compiler_options()).lower(*arguments).compile()
     ready = time.perf_counter()
     result = jax.block_until_ready(compiled(*arguments))
     return result, ready - start, time.perf_counter() - ready
@@ -32,7 +36,7 @@ def timed(function, *arguments):
 def check_and_time(algo, generations):
     controllers = np.concatenate(list(np.load(HERE / "controllers.npz").values()))
     recorded = np.load(HERE / "box2d_episodes.npz")
-    reference = mc.tasks.Rollout(*(recorded[name] for name in mc.tasks.Rollout._fields))
+    reference = Rollout(*(recorded[name] for name in Rollout._fields))
     ours = algo.task.rollout(controllers[recorded["controllers"]], recorded["heights"], recorded["pushes"])
     print(
         "  agreement:",
@@ -47,7 +51,7 @@ def check_and_time(algo, generations):
 
     def search(key):
         keys = jax.random.split(key, algo.initial_batches + generations)
-        return mc.measure(algo, jax.lax.scan(algo.step, algo.empty(key), keys)[0])
+        return measure(algo, jax.lax.scan(algo.step, algo.empty(key), keys)[0])
 
     scores, compiling, running = timed(search, KEY)
     print(f"  run: {running:.1f} s, compiled in {compiling:.0f} s; QD-score {scores.qd_score:.0f}")
@@ -64,12 +68,12 @@ def time_training(algo, evaluation):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--generations", type=int, default=100)
-    generations, algo, device = parser.parse_args().generations, mc.preset("qt-reco-4-ns"), jax.devices()[0]
+    generations, algo, device = parser.parse_args().generations, preset("qt-reco-4-ns"), jax.devices()[0]
     print(f"{jax.device_count()} × {device.device_kind}, jax {jax.__version__}\nXLA")
     time_training(algo, check_and_time(algo, generations))
     if "cuda" in device.client.platform_version.lower():
         print("Pallas kernels")
-        check_and_time(dataclasses.replace(algo, task=mc.tasks.BipedalWalker(gpu_kernel=True)), generations)
+        check_and_time(dataclasses.replace(algo, task=BipedalWalker(gpu_kernel=True)), generations)
 
 
 if __name__ == "__main__":

@@ -4,8 +4,8 @@
     python benchmarks/walker.py --cores 2
 
 Our figures include the policy and the terrain, and count no step after a fall. EnvPool gets actions that were
-drawn beforehand, and the best of several pool sizes. Gymnasium runs a NumPy policy, in a process a core.
-Every figure is the best of --repeats timings. Pinning to cores needs Linux.
+drawn beforehand, and the best of several pool sizes, with a thread or a process a core. Gymnasium runs a
+NumPy policy, in a process a core. Figures are the best of --repeats timings. Pinning to cores needs Linux.
 """
 
 import argparse
@@ -52,14 +52,20 @@ def stepping(env):
     return lambda: sum(len(env.step(action)[0]) for action in actions)
 
 
-def envpool_rate(cores, repeats):
+def pool_rate(size, threads, repeats):
     import envpool
 
-    pools = (
-        envpool.make_gymnasium("BipedalWalker-v3", num_envs=size * cores, num_threads=cores)
-        for size in (16, 32, 64)
+    return rate(
+        stepping(envpool.make_gymnasium("BipedalWalker-v3", num_envs=size * threads, num_threads=threads)),
+        repeats,
     )
-    return max(rate(stepping(pool), repeats) for pool in pools)
+
+
+def envpool_rate(cores, repeats):
+    sizes = 16, 32, 64
+    with multiprocessing.get_context("spawn").Pool(cores) as pool:
+        apart = [sum(pool.starmap(pool_rate, [(size, 1, repeats)] * cores, chunksize=1)) for size in sizes]
+    return max(*apart, *(pool_rate(size, cores, repeats) for size in sizes))
 
 
 def gymnasium_steps(genome, seed):

@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import secrets
 import sys
 import time
 from collections.abc import Sequence
@@ -55,9 +56,8 @@ def _settings_and_folder(arguments: argparse.Namespace) -> tuple[Settings, RunFo
         folder = RunFolder(arguments.folder)
         return folder.read_settings(), folder
     settings = source_settings(arguments.source).changed(_typed_settings(arguments))
-    fresh = Path(
-        "runs", f"{Path(arguments.source).stem}-seed{settings.seed}-{time.strftime('%Y%m%d-%H%M%S')}"
-    )
+    stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+    fresh = Path("runs", f"{Path(arguments.source).stem}-seed{settings.seed}-{stamp}")
     folder = RunFolder(arguments.out or fresh)
     folder.check_unused()
     return settings, folder
@@ -68,7 +68,7 @@ def _search(settings: Settings, path: Path, arguments: argparse.Namespace, start
 
     from mcaurora_jax.experiment import devices
     from mcaurora_jax.experiment.assembly import assemble
-    from mcaurora_jax.launch import carry_out
+    from mcaurora_jax.launch import Ending, carry_out
 
     devices.configure()
     with as_bad_input():
@@ -77,7 +77,7 @@ def _search(settings: Settings, path: Path, arguments: argparse.Namespace, start
         if arguments.distributed or cluster != (None, None, None):
             devices.join_cluster(*cluster)
     folder = RunFolder(path, writable=jax.process_index() == 0)
-    return 0 if carry_out(algo, settings, folder, started) else 130
+    return 130 if carry_out(algo, settings, folder, started) == Ending.STOPPED else 0
 
 
 def _sweep(arguments: argparse.Namespace) -> None:

@@ -11,6 +11,11 @@ class BadInput(ValueError):
     """The command reports this in one line. Any other ValueError is a bug, and keeps its traceback."""
 
 
+def check_seed(seed: int) -> None:
+    if not 0 <= seed < 2**32:
+        raise ValueError(f"seed must be from 0 to {2**32 - 1}, not {seed}")
+
+
 @contextmanager
 def as_bad_input() -> Iterator[None]:
     try:

@@ -1,5 +1,6 @@
 """Carrying out runs in their folders, with progress on the terminal and a clean stop on signals."""
 
+import enum
 import shlex
 import signal
 import sys
@@ -17,13 +18,19 @@ from mcaurora_jax.algorithm import MCAurora
 from mcaurora_jax.errors import as_bad_input
 from mcaurora_jax.experiment import devices
 from mcaurora_jax.experiment.assembly import assemble
-from mcaurora_jax.experiment.folder import PICTURE, RECORD, SUMMARY, RunFolder
+from mcaurora_jax.experiment.folder import PICTURE, SUMMARY, RunFolder
 from mcaurora_jax.experiment.run import Run
 from mcaurora_jax.experiment.settings import Settings
-from mcaurora_jax.experiment.sweep import check_folder, plan
+from mcaurora_jax.experiment.sweep import plan
 from mcaurora_jax.report.pictures import grids_in_text, grids_png
 from mcaurora_jax.report.progress import follow
 from mcaurora_jax.report.tables import summary_table
+
+
+class Ending(enum.Enum):
+    FINISHED = enum.auto()
+    FINISHED_DESPITE_SIGNAL = enum.auto()
+    STOPPED = enum.auto()
 
 
 def sweep(
@@ -46,25 +53,23 @@ def sweep(
             jobs = [jobs[index]]
         algos = [assemble(job.settings) for job in jobs]
         for job in jobs:
-            check_folder(job)
+            job.folder.check_free_for(job.settings)
     for algo, (settings, folder) in zip(algos, jobs, strict=True):
         if folder.holds(SUMMARY):
             print(f"{folder.path} is finished")
-        elif not carry_out(algo, settings, folder, time.monotonic()):
+        elif carry_out(algo, settings, folder, time.monotonic()) != Ending.FINISHED:
             raise KeyboardInterrupt
     return [job.folder.path for job in jobs]
 
 
-def carry_out(algo: MCAurora, settings: Settings, folder: RunFolder, started: float) -> bool:
-    """Start or continue the run in `folder`. Return whether it finished, or else was stopped and saved."""
+def carry_out(algo: MCAurora, settings: Settings, folder: RunFolder, started: float) -> Ending:
+    """Start or continue the run in `folder`."""
     path = folder.path
     console = Console(quiet=not folder.writable, markup=False, emoji=False, highlight=False)
-    if not folder.holds(RECORD):
-        folder.create(settings)
-    console.print(
-        f"Running in {path} on {jax.device_count()} × {jax.devices()[0].device_kind}", soft_wrap=True
-    )
-    with jax.set_mesh(devices.whole_mesh()):
+    with folder.claimed(settings), jax.set_mesh(devices.whole_mesh()):
+        console.print(
+            f"Running in {path} on {jax.device_count()} × {jax.devices()[0].device_kind}", soft_wrap=True
+        )
         with console.status("Compiling. Later runs with these settings will skip this."):
             run = Run(algo, settings, folder, started)
         with as_bad_input():
@@ -73,9 +78,9 @@ def carry_out(algo: MCAurora, settings: Settings, folder: RunFolder, started: fl
             follow(run, console)
         if not run.finished:
             console.print(f"Saved. Continue with: mcaurora resume {shlex.quote(str(path))}", soft_wrap=True)
-            return False
+            return Ending.STOPPED
         _conclude(run, console)
-    return True
+    return Ending.FINISHED_DESPITE_SIGNAL if run.stop_requested else Ending.FINISHED
 
 
 def _conclude(run: Run, console: Console) -> None:

@@ -123,7 +123,7 @@ def test_a_finished_run_is_left_alone(finished, capsys):
     ("name", "damage", "message"),
     [
         ("checkpoint.npz", lambda data: data[:-100], "cannot continue from"),
-        ("config.toml", lambda data: data.replace(b"size = 91", b"size = 99"), "depot/queue of shape (99,)"),
+        ("config.toml", lambda data: data.replace(b"size = 91", b"size = 99"), "depot_size=91, not 99"),
         ("run.json", lambda data: data.replace(b'"format": 1', b'"format": 2'), "has format 2"),
     ],
 )
@@ -243,3 +243,48 @@ def test_help_does_not_import_jax():
 def test_the_manual_lists_every_setting():
     manual = (Path(__file__).parents[1] / "docs/settings.md").read_text(encoding="utf-8")
     assert [setting.name for setting in fields(Settings) if f"| `{setting.name}` |" not in manual] == []
+
+
+def test_a_second_command_on_a_busy_folder_is_refused(toys, tmp_path, capsys):
+    with RunFolder(tmp_path).claimed(Settings()):
+        before = contents(tmp_path)
+        assert main(["resume", str(tmp_path)]) == 2
+        assert contents(tmp_path) == before
+    assert "in use by another run" in capsys.readouterr().err
+
+
+def test_a_run_that_loses_the_race_for_a_folder_does_not_adopt_the_winners(tmp_path):
+    RunFolder(tmp_path).create(Settings(selection="uniform"))
+    with (
+        pytest.raises(ValueError, match="selection=uniform, not curiosity"),
+        RunFolder(tmp_path).claimed(Settings()),
+    ):
+        pass
+
+
+def test_writing_follows_no_link(tmp_path):
+    (tmp_path / "precious").write_text("kept")
+    (tmp_path / "report.html.partial").symlink_to(tmp_path / "precious")
+    RunFolder(tmp_path).write("report.html", b"page")
+    assert contents(tmp_path) == {"precious": b"kept", "report.html": b"page"}
+
+
+def test_settings_take_numpy_numbers_and_refuse_those_too_large_to_count():
+    typed = Settings(seed=np.int64(3), learning_rate=np.float32(0.5), hidden=np.array([8, 8]))
+    assert typed == Settings(seed=3, learning_rate=0.5, hidden=(8, 8))
+    with pytest.raises(ValueError, match="period must be at most 1,000,000,000"):
+        Settings(period=9_999_999_999)
+
+
+def test_a_signal_in_a_runs_last_generation_still_stops_a_sweep(toys, tmp_path, monkeypatch):
+    record = Run._record
+
+    def record_then_signal(run, *outcome):
+        record(run, *outcome)
+        if run.finished:
+            signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(Run, "_record", record_then_signal)
+    assert main(["sweep", "default", "--seeds", "0-1", "--out", str(tmp_path), *SMALL_RUN]) == 130
+    assert (tmp_path / "default" / "seed0" / "summary.json").exists()
+    assert not (tmp_path / "default" / "seed1").exists()

@@ -231,3 +231,10 @@ def test_a_bad_query_gets_one_line(study, words, message, capsys):
     assert main(["query", str(study / "hardcoded-4/seed0"), *words.split()]) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
+
+
+def test_comparing_follows_links_to_runs(tmp_path):
+    invent_run(tmp_path / "study/real", replace(PRESETS["quick"], seed=0), 1)
+    invent_run(tmp_path / "elsewhere", replace(PRESETS["quick"], seed=1), 3)
+    (tmp_path / "study/linked").symlink_to(tmp_path / "elsewhere")
+    assert mc.compare(tmp_path / "study").scores["quick"]["coverage"] == pytest.approx((2, 1, 2))

@@ -1,5 +1,6 @@
 """Runs grouped by their settings, with the statistics that set the groups side by side."""
 
+import glob
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -103,7 +104,11 @@ def compare(*paths: str | Path, kl: bool = True) -> Comparison:
 def _finished_runs(paths: Iterable[str | Path], notes: list[str]) -> Iterator[FinishedRun]:
     folders: dict[Path, RunFolder] = {}
     for path in map(Path, paths):
-        records = sorted(path.rglob(RECORD))
+        # Unlike Path.rglob, this follows links to runs that lie elsewhere.
+        records = sorted(
+            path / found
+            for found in glob.glob(f"**/{RECORD}", root_dir=path, recursive=True, include_hidden=True)
+        )
         if not records:
             raise ValueError(f"{path} holds no run: there is no {RECORD} in or below it")
         for record in records:

@@ -5,7 +5,7 @@ import os
 import platform
 import zipfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -13,8 +13,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 import tomli_w
+from filelock import FileLock, Timeout
 
-from mcaurora_jax.errors import reading
+from mcaurora_jax.errors import BadInput, as_bad_input, reading
 from mcaurora_jax.experiment.settings import Settings
 
 FORMAT = 1
@@ -26,6 +27,7 @@ CHECKPOINT = "checkpoint.npz"
 ELITES = "elites.npz"
 PICTURE = "grids.png"
 SUMMARY = "summary.json"
+LOCK = ".lock"
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,29 @@ class RunFolder:
         for name in (CONFIG, METRICS, CHECKPOINT, ELITES, PICTURE, SUMMARY):
             if self.holds(name):
                 raise ValueError(f"{self.path / name} would be overwritten; choose another --out")
+
+    def check_free_for(self, settings: Settings) -> None:
+        """Raise a ValueError unless the folder is unused, or holds this very run."""
+        if not self.holds(RECORD):
+            self.check_unused()
+        elif difference := self.read_settings().first_difference(settings):
+            raise ValueError(f"{self.path} holds a run with {difference}; choose another --out")
+
+    @contextmanager
+    def claimed(self, settings: Settings) -> Iterator[None]:
+        """Keep other commands out, and create the run unless it is there already."""
+        with ExitStack() as stack:
+            if self.writable:
+                self.path.mkdir(parents=True, exist_ok=True)
+                try:
+                    stack.enter_context(FileLock(self.path / LOCK, timeout=0))
+                except Timeout:
+                    raise BadInput(f"{self.path} is in use by another run") from None
+                with as_bad_input():
+                    self.check_free_for(settings)
+                if not self.holds(RECORD):
+                    self.create(settings)
+            yield
 
     def create(self, settings: Settings) -> None:
         if self.writable:
@@ -95,8 +120,9 @@ class RunFolder:
     @contextmanager
     def _replacing(self, name: str) -> Iterator[BinaryIO]:
         aside = self.path / f"{name}.partial"
+        aside.unlink(missing_ok=True)  # It could be a link to some other file.
         try:
-            with open(aside, "wb") as file:
+            with open(aside, "xb") as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mcaurora_jax.experiment.assembly import assemble
 from mcaurora_jax.experiment.folder import RunFolder
-from mcaurora_jax.experiment.results import SavedElites, read_elites
+from mcaurora_jax.experiment.results import SavedElites
+from mcaurora_jax.experiment.saved_search import read_search
 from mcaurora_jax.experiment.settings import suggestion
 from mcaurora_jax.metrics import best_within, pareto_front
 from mcaurora_jax.types import Task
@@ -75,15 +75,14 @@ class _Asked(NamedTuple):
 
 
 def _ask(path: str | Path, target: Target, container: int | None) -> _Asked:
-    folder = RunFolder(Path(path))
-    settings, elites = folder.read_settings(), read_elites(folder)
+    settings, algo, elites = read_search(RunFolder(Path(path)))
     if container is not None and not 0 <= container < len(settings.grids):
         raise ValueError(f"container must be from 0 to {len(settings.grids) - 1}, not {container}")
     values = np.array(list(target.values() if isinstance(target, Mapping) else target), float)
     if not values.size or not np.isfinite(values).all():
         raise ValueError(f"the target must be one or more finite numbers, not {target}")
     if isinstance(target, Mapping):
-        task = assemble(settings).task
+        task = algo.task
         columns = [_feature_column(task, name) for name in target]
         places, spans = elites.features[:, columns], np.ptp(task.feature_ranges, axis=1)[columns]
     else:

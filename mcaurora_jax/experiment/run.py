@@ -19,7 +19,7 @@ from mcaurora_jax.algorithm import Info, MCAurora, State
 from mcaurora_jax.emitters import Offspring
 from mcaurora_jax.experiment.checkpoint import fetch_pieces, restore, state_arrays
 from mcaurora_jax.experiment.devices import release_freed_memory
-from mcaurora_jax.experiment.folder import CHECKPOINT, ELITES, METRICS, SUMMARY, RunFolder
+from mcaurora_jax.experiment.folder import CHECKPOINT, CONFIG, ELITES, METRICS, SUMMARY, RunFolder
 from mcaurora_jax.experiment.settings import Settings
 from mcaurora_jax.metrics import Statistics, assess, feature_cqd, measure
 from mcaurora_jax.metrics.reevaluation import BatchEvaluator
@@ -29,6 +29,8 @@ from mcaurora_jax.types import Evaluation
 
 ASSESSMENT_KEY_INDEX = np.uint32(2**32 - 1)
 """One that no batch reaches."""
+CHANGEABLE = ("evaluations", "checkpoint_seconds", "gpu_kernel")
+"""The settings that may differ when a run is resumed."""
 
 
 @dataclass
@@ -41,6 +43,7 @@ class Log:
     seconds: float = 0.0
     rows: list[dict[str, Any]] = field(default_factory=list)
     """The rows of metrics.csv."""
+    settings: dict[str, Any] = field(default_factory=dict)
 
 
 class Run:
@@ -78,6 +81,10 @@ class Run:
         try:
             with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
                 self.log = Log(**json.loads(arrays["log"].item()))
+                free = {name: getattr(self.settings, name) for name in CHANGEABLE}
+                saved = self.settings.changed(self.log.settings | free)
+                if difference := saved.first_difference(self.settings):
+                    raise ValueError(f"it was saved with {difference} as in {CONFIG}")
                 self.state = restore(self.state, arrays)
         except (zipfile.BadZipFile, ValueError) as error:
             raise ValueError(f"cannot continue from {path}: {error}") from None
@@ -163,7 +170,7 @@ class Run:
         log.rows.append(row)
 
     def _save(self) -> None:
-        self.log.seconds = time.monotonic() - self._started
+        self.log.seconds, self.log.settings = time.monotonic() - self._started, asdict(self.settings)
         log = np.bytes_(json.dumps(asdict(self.log)).encode())
         self.folder.write_arrays(CHECKPOINT, itertools.chain([("log", log)], state_arrays(self.state)))
         if not self.finished:  # So that a run can be looked at before its end.

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from mcaurora_jax.errors import check_seed
 from mcaurora_jax.experiment.foreign import read_archive
 from mcaurora_jax.metrics import (
     Estimate,
@@ -58,8 +59,7 @@ def score(
     for name, count in (("targets", targets), ("weights", weights)):
         if count < 2:
             raise ValueError(f"{name} must be at least 2, not {count}")
-    if not 0 <= seed < 2**32:
-        raise ValueError(f"seed must be from 0 to {2**32 - 1}, not {seed}")
+    check_seed(seed)
     archive = read_archive(Path(path), fitness, descriptors, container)
     axes = archive.descriptors.shape[1]
     if fitness_range is None:

@@ -11,7 +11,13 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
+import numpy as np
+
+from mcaurora_jax.errors import check_seed
+
 Shape = tuple[int, ...]
+LARGEST_COUNT = 10**9
+"""A search counts in int32, and adds some of its settings together."""
 
 
 def _setting(default: Any, meaning: str) -> Any:
@@ -60,12 +66,15 @@ class Settings:
 
     def __post_init__(self) -> None:
         for setting in fields(self):
-            value = getattr(self, setting.name)
+            value = _frozen(getattr(self, setting.name))
             if not _is_a(setting.type, value):
-                raise ValueError(f"{setting.name} must be {_in_words(setting.type)}, not {value!r}")
-            object.__setattr__(self, setting.name, float(value) if setting.type is float else _frozen(value))
-        if not 0 <= self.seed < 2**32:
-            raise ValueError(f"seed must be from 0 to {2**32 - 1}, not {self.seed}")
+                raise ValueError(
+                    f"{setting.name} must be {_in_words(setting.type)}, not {getattr(self, setting.name)!r}"
+                )
+            if setting.type is int and setting.name != "seed" and value > LARGEST_COUNT:
+                raise ValueError(f"{setting.name} must be at most {LARGEST_COUNT:,}, not {value}")
+            object.__setattr__(self, setting.name, float(value) if setting.type is float else value)
+        check_seed(self.seed)
         for name in ("evaluations", "checkpoint_seconds"):
             if getattr(self, name) < 0:
                 raise ValueError(f"{name} must be at least 0, not {getattr(self, name)}")
@@ -76,6 +85,16 @@ class Settings:
             if name not in names:
                 raise ValueError(f"unknown setting {name!r}{suggestion(name, names)}")
         return replace(self, **changes)
+
+    def first_difference(self, other: "Settings") -> str | None:
+        """Such as `seed=1, not 2`, where 1 is this one's. None if they are equal."""
+        pairs = (
+            (setting.name, getattr(self, setting.name), getattr(other, setting.name))
+            for setting in fields(self)
+        )
+        return next(
+            (f"{name}={as_typed(own)}, not {as_typed(its)}" for name, own, its in pairs if own != its), None
+        )
 
     def changed_by_file(self, path: Path) -> "Settings":
         try:
@@ -125,4 +144,6 @@ def _in_words(kind: Any) -> str:
 
 
 def _frozen(value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
     return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value

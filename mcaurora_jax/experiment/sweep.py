@@ -1,13 +1,12 @@
 """The runs of a sweep: each preset or file of settings with each seed, and the folder that it gets."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mcaurora_jax.experiment.folder import RECORD, RunFolder
+from mcaurora_jax.experiment.folder import RunFolder
 from mcaurora_jax.experiment.presets import source_settings
-from mcaurora_jax.experiment.settings import Settings, as_typed
+from mcaurora_jax.experiment.settings import Settings
 
 
 class Job(NamedTuple):
@@ -39,17 +38,3 @@ def plan(
     if not jobs:
         raise ValueError("a sweep needs at least one preset and one seed")
     return jobs
-
-
-def check_folder(job: Job) -> None:
-    """Raise a ValueError unless the job's folder is free, or holds this very run."""
-    if not job.folder.holds(RECORD):
-        job.folder.check_unused()
-        return
-    wanted = asdict(job.settings)
-    for name, found in asdict(job.folder.read_settings()).items():
-        if found != wanted[name]:
-            raise ValueError(
-                f"{job.folder.path} holds a run with {name}={as_typed(found)}, not {as_typed(wanted[name])}; "
-                "choose another --out"
-            )

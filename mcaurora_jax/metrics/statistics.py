@@ -11,6 +11,7 @@ from jax import Array
 
 from mcaurora_jax.algorithm import MCAurora, State
 from mcaurora_jax.descriptors import HandFeatures
+from mcaurora_jax.metrics.archive import quality_of
 
 
 class Statistics(NamedTuple):
@@ -27,8 +28,7 @@ class Statistics(NamedTuple):
 
 def qd_score(fitness: Array, fitness_range: tuple[float, float]) -> Array:
     """Sum `fitness [cells]` over the filled cells, scaled so that `fitness_range` becomes [0, 1]."""
-    low, high = fitness_range
-    return jnp.sum((fitness - low) / (high - low), where=_filled(fitness))
+    return jnp.sum(quality_of(fitness, fitness_range), where=_filled(fitness))
 
 
 def coverage(fitness: Array) -> Array:

@@ -26,7 +26,11 @@ def curves_figure(metrics: Mapping[str, np.ndarray], depot_size: int) -> Figure:
     """Plot the columns of `metrics.csv`. A panel with nothing to show is left out."""
     metrics = {**metrics, "depot_size": np.minimum(metrics["depot_additions"], depot_size)}
     known = {name for name, values in metrics.items() if np.isfinite(values).any()}
-    panels = {title: lines for title, lines in _PANELS.items() if known.issuperset(lines)}
+    panels = {
+        title: {name: label for name, label in lines.items() if name in known}
+        for title, lines in _PANELS.items()
+        if known.intersection(lines)
+    }
     evaluations = metrics["evaluations"]
     retrainings = evaluations[(metrics["retrained"] == 1) & (metrics["generation"] > 0)]
 

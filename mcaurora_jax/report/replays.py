@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mcaurora_jax.errors import check_seed
 from mcaurora_jax.experiment.folder import RunFolder
 from mcaurora_jax.experiment.query import Target, front_near
 from mcaurora_jax.experiment.saved_search import SavedSearch, read_search
@@ -60,8 +61,7 @@ def replay(
         gymnasium: also run the episode in Box2D. Both then use the terrain and push of Gymnasium's `seed`.
         out: the GIF's path. By default it goes into `folder`, named after the cell and seed.
     """
-    if not 0 <= seed < 2**32:
-        raise ValueError(f"seed must be from 0 to {2**32 - 1}, not {seed}")
+    check_seed(seed)
     if out is not None and Path(out).suffix.lower() != ".gif":
         raise ValueError(f"out must be a file name that ends in .gif, not {out}")
     source = RunFolder(Path(folder))
