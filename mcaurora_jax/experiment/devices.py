@@ -15,12 +15,12 @@ def configure() -> None:
 
     This must come before JAX first computes anything.
     """
-    if jax.config.jax_num_cpu_devices < 1:
+    if jax.config.values["jax_num_cpu_devices"] < 1:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         jax.config.update("jax_num_cpu_devices", cores)
     # These CPU kernels allocate on every call, which fragments glibc's heap by gigabytes during a training.
     os.environ["XLA_FLAGS"] = f"--xla_cpu_experimental_ynn_fusion_type= {os.environ.get('XLA_FLAGS', '')}"
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         jax.config.update("jax_compilation_cache_dir", str(caches / "mcaurora"))
 

@@ -21,7 +21,7 @@ from mcaurora_jax.physics.tuning.target import Function, on_cpu, wants_kernel
 from mcaurora_jax.physics.vectors import Tree
 
 try:
-    from jax.experimental.xla_metadata import xla_metadata_call
+    from jax.experimental.xla_metadata import xla_metadata_call  # type: ignore[attr-defined]
 except ImportError:  # Its home in jax 0.10.
     from jax.experimental.scheduling_groups import xla_metadata_call  # type: ignore[no-redef]
 
