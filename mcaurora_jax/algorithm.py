@@ -10,6 +10,7 @@ from jax import Array
 from mcaurora_jax.containers.depot import Depot, Solutions
 from mcaurora_jax.containers.elites import Elites
 from mcaurora_jax.containers.grids import Grids
+from mcaurora_jax.containers.layout import Containers
 from mcaurora_jax.descriptors import Autoencoders
 from mcaurora_jax.emitters import GeneticEmitter, Offspring
 from mcaurora_jax.sharding import over_devices, replicated
@@ -21,6 +22,8 @@ class State(NamedTuple):
 
     elites: Elites
     depot: Depot
+    containers: Any
+    """What the containers have adapted."""
     model: Any
     """What the descriptor model has learned."""
     emitter: Any
@@ -58,7 +61,7 @@ class MCAurora:
     """
 
     task: Task
-    containers: Grids = field(default_factory=Grids)
+    containers: Containers = field(default_factory=Grids)
     descriptors: DescriptorModel = field(default_factory=Autoencoders)
     emitter: GeneticEmitter = field(default_factory=GeneticEmitter)
     shared: bool = False
@@ -100,8 +103,9 @@ class MCAurora:
         model = self.descriptors.init(key, self.task, self.containers.dimensions, example)
         return _laid_out(
             State(
-                elites=Elites.empty(self.containers),
+                elites=self.containers.empty(),
                 depot=Depot.empty(self.depot_size, self.task.genome_size, example),
+                containers=self.containers.init(),
                 model=model,
                 emitter=self.emitter.init(self.depot_size),
                 evaluations=jnp.int32(0),
@@ -134,25 +138,29 @@ class MCAurora:
 
         in_turn = offspring.containers[:, None] == jnp.arange(len(self.containers))
         offered = (valid & fitted)[:, None] & (in_turn | self.shared)
-        winners = state.elites.contest(self.containers.locate(descriptors), fitness, offered)
+        winners, kept, adapted = self.containers.contest(
+            descriptors, fitness, offered, state.elites, state.containers
+        )
         # The whole initial population is kept, as the first training set.
         accepted = (valid & ~fitted).at[winners].set(True, mode="drop")
         depot, rows = state.depot.add(batch, accepted, state.elites)
-        elites = state.elites.seat(winners, Elites(rows, fitness, descriptors))
+        elites = kept.seat(winners, Elites(rows, fitness, descriptors))
         evaluations = state.evaluations + len(fitness)
 
         # The depot is only read in the branches. As a result of theirs, it would be copied.
         populated = (evaluations >= self.initial_population) & (depot.additions > 0)
         due = jnp.where(fitted, self._period_ends(state, depot), populated)
-        model, elites, losses = jax.lax.cond(
+        model, elites, adapted, losses = jax.lax.cond(
             due,
-            lambda: self._retrain(key, state.model, depot),
-            lambda: (state.model, elites, Losses(jnp.float32(jnp.nan), jnp.float32(jnp.nan))),
+            lambda: self._retrain(key, state.model, depot, adapted),
+            lambda: (state.model, elites, adapted, Losses(jnp.float32(jnp.nan), jnp.float32(jnp.nan))),
         )
         emitter = self.emitter.tell(state.emitter, offspring, accepted, rows)
         first_fit = jnp.where(due & ~fitted, depot.additions, state.first_fit)
         info = Info(accepted.sum(), (~valid).sum(), jnp.sum(evaluation.steps), due, losses)
-        return _laid_out(State(elites, depot, model, emitter, evaluations, first_fit)), replicated(info)
+        return _laid_out(State(elites, depot, adapted, model, emitter, evaluations, first_fit)), replicated(
+            info
+        )
 
     def _period_ends(self, state: State, depot: Depot) -> Array | bool:
         """Whether `depot` has completed more periods since the first fit than that of `state`."""
@@ -169,17 +177,17 @@ class MCAurora:
 
         return replicated(over_devices(describe, solutions.observations, solutions.features, model=model))
 
-    def _retrain(self, key: Array, model: Any, depot: Depot) -> tuple[Any, Elites, Losses]:
+    def _retrain(self, key: Array, model: Any, depot: Depot, adapted: Any) -> tuple[Any, Elites, Any, Losses]:
         """Fit the model, then offer the whole depot to every container, emptied."""
         model, losses = self.descriptors.fit(key, model, depot.solutions.observations, depot.used_rows)
         fitness = replicated(depot.solutions.fitness)
         rows = jnp.arange(len(fitness), dtype=jnp.int32)
         stored = Elites(rows, fitness, self._describe(model, depot.solutions))
-        empty = Elites.empty(self.containers)
-        winners = empty.contest(
-            self.containers.locate(stored.descriptors), fitness, rows[:, None] < depot.used_rows
+        offered = jnp.broadcast_to(rows[:, None] < depot.used_rows, stored.descriptors.shape[:2])
+        winners, empty, adapted = self.containers.contest(
+            stored.descriptors, fitness, offered, self.containers.empty(), adapted
         )
-        return model, empty.seat(winners, stored), losses
+        return model, empty.seat(winners, stored), adapted, losses
 
 
 def _laid_out(state: State) -> State:

@@ -162,6 +162,8 @@ def _add_settings(parser: argparse.ArgumentParser, without: str | None = None) -
     )
     forms: dict[Any, dict[str, Any]] = {
         bool: {"action": argparse.BooleanOptionalAction},
+        str: {"metavar": "NAME"},
+        tuple[str, ...]: {"nargs": "*", "metavar": "NAME"},
         int: {"type": int, "metavar": "N"},
         float: {"type": float, "metavar": "X"},
         Shape: {"type": int, "nargs": "*", "metavar": "N"},

@@ -50,7 +50,7 @@ class InsertionTest(chex.TestCase):
 
         for seed in range(20):
             random = np.random.default_rng(seed)
-            elites = Elites.empty(grids)
+            elites = grids.empty()
             expected = jax.tree.map(np.array, elites)
             for batch in range(4):
                 # Few fitness values, so that ties are common.
@@ -98,4 +98,4 @@ def test_the_depot_recycles_its_oldest_row_that_holds_no_elite(capacity):
 
 def test_a_batch_that_could_overwrite_elites_is_refused():
     with pytest.raises(ValueError, match="6 depot rows are too few for 5 cells and a batch of 2"):
-        empty_depot(6).add(numbered([0, 1]), jnp.ones(2, bool), Elites.empty(Grids([(5,)])))
+        empty_depot(6).add(numbered([0, 1]), jnp.ones(2, bool), Grids([(5,)]).empty())

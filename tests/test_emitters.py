@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 from toy import Toy
 
-from mcaurora_jax.containers import Elites, Grids
+from mcaurora_jax.containers import Grids
 from mcaurora_jax.emitters import GeneticEmitter, Offspring, PolynomialMutation
 from mcaurora_jax.emitters.noise import uniform_at
 
@@ -62,7 +62,7 @@ def test_moves_follow_the_textbook_distribution(genes, probability, eta):
 def ask(emitter, curiosity):
     """Offspring of three grids, of which the second is empty. Each gene of depot row r is r / 10."""
     grids = Grids([(4,), (2,), (3,)])
-    elites = Elites.empty(grids)._replace(row=jnp.array([2, -1, 0, 1, -1, -1, -1, 3, -1]))
+    elites = grids.empty()._replace(row=jnp.array([2, -1, 0, 1, -1, -1, -1, 3, -1]))
     genomes = jnp.broadcast_to(jnp.arange(4.0)[:, None] / 10, (4, 8))
     emit = jax.jit(emitter.ask, static_argnums=(2, 3))
     turns = jnp.arange(15_000) % 3

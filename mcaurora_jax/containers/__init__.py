@@ -3,5 +3,6 @@
 from mcaurora_jax.containers.depot import Depot
 from mcaurora_jax.containers.elites import Elites
 from mcaurora_jax.containers.grids import Grids
+from mcaurora_jax.containers.layout import Containers
 
-__all__ = ["Depot", "Elites", "Grids"]
+__all__ = ["Containers", "Depot", "Elites", "Grids"]

@@ -5,8 +5,6 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from mcaurora_jax.containers.grids import Grids
-
 NOBODY = -1
 
 
@@ -21,13 +19,11 @@ class Elites(NamedTuple):
     """[cells, M, max(dimensions)], the solution's descriptor for each container."""
 
     @classmethod
-    def empty(cls, containers: Grids) -> "Elites":
+    def empty(cls, cells: int, containers: int, axes: int) -> "Elites":
         return cls(
-            row=jnp.full(containers.size, NOBODY, jnp.int32),
-            fitness=jnp.full(containers.size, -jnp.inf, jnp.float32),
-            descriptors=jnp.zeros(
-                (containers.size, len(containers), max(containers.dimensions)), jnp.float32
-            ),
+            row=jnp.full(cells, NOBODY, jnp.int32),
+            fitness=jnp.full(cells, -jnp.inf, jnp.float32),
+            descriptors=jnp.zeros((cells, containers, axes), jnp.float32),
         )
 
     @property

@@ -3,18 +3,19 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mcaurora_jax.containers.elites import Elites
+from mcaurora_jax.containers.layout import Containers
+
 
 @dataclass(frozen=True)
-class Grids:
-    """M grids of equal-width cells, each over the unit box of its own descriptor.
-
-    The cells of all grids are numbered in one sequence: grid after grid, row-major within each.
-    """
+class Grids(Containers):
+    """M grids of equal-width cells, which are numbered row-major within each."""
 
     shapes: Sequence[Sequence[int]] = ((25, 25),) * 4
     """For each grid, the number of cells along each axis."""
@@ -28,35 +29,15 @@ class Grids:
             )
         object.__setattr__(self, "shapes", tuple(tuple(shape.tolist()) for shape in shapes))
 
-    def __len__(self) -> int:
-        return len(self.shapes)
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return tuple(map(math.prod, self.shapes))
 
     @property
     def dimensions(self) -> tuple[int, ...]:
-        """The number of axes of each grid."""
-        return tuple(len(shape) for shape in self.shapes)
+        return tuple(map(len, self.shapes))
 
-    @property
-    def has_axis(self) -> np.ndarray:
-        """[M, max(dimensions)], false where a descriptor is only padded."""
-        return np.arange(max(self.dimensions)) < np.array(self.dimensions)[:, None]
-
-    @property
-    def size(self) -> int:
-        """The number of cells in all grids."""
-        return sum(math.prod(shape) for shape in self.shapes)
-
-    @property
-    def offsets(self) -> np.ndarray:
-        """[M + 1]: grid m has the cells from `offsets[m]` up to `offsets[m + 1]`."""
-        return np.cumsum([0, *map(math.prod, self.shapes)])
-
-    @property
-    def owners(self) -> np.ndarray:
-        """[size], the grid that each cell belongs to."""
-        return np.repeat(np.arange(len(self)), np.diff(self.offsets))
-
-    def locate(self, descriptors: Array) -> Array:
+    def locate(self, descriptors: Array, elites: Elites | None = None, state: Any = ()) -> Array:
         """Return the cells `[N, M]` of `descriptors [N, M, max(dimensions)]`, or `size` where there is none.
 
         A grid includes its upper edges. A descriptor that is NaN or outside [0, 1] has no cell.

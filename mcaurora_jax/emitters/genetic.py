@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from mcaurora_jax.containers.elites import NOBODY, Elites
-from mcaurora_jax.containers.grids import Grids
+from mcaurora_jax.containers.layout import Containers
 from mcaurora_jax.emitters.noise import as_uniform, uniform_at
 from mcaurora_jax.emitters.selection import FIRST_SCORE, spin_roulette, update_curiosity
 from mcaurora_jax.emitters.variation import PolynomialMutation
@@ -55,7 +55,7 @@ class GeneticEmitter:
         curiosity: Array,
         key: Array,
         task: Task,
-        grids: Grids,
+        grids: Containers,
         elites: Elites,
         genomes: Array,
         turns: Array,

@@ -107,7 +107,7 @@ def _describe(algo: MCAurora, model: Any, solutions: Solutions) -> tuple[Array, 
     described = algo.descriptors.describe(model, solutions.observations, solutions.features)
     offered = jnp.isfinite(solutions.fitness)
     cells = algo.containers.locate(described)
-    winners = Elites.empty(algo.containers).contest(cells, solutions.fitness, offered[:, None])
+    winners = algo.containers.empty().contest(cells, solutions.fitness, offered[:, None])
     won = jnp.zeros_like(offered).at[winners].set(True, mode="drop")
     if _is_hand(algo):  # The paper counts in all hand-designed grids, even where it searches only the first.
         dimensions = tuple(map(len, algo.task.feature_grids))

@@ -35,6 +35,7 @@ class Settings:
     checkpoint_seconds: float = _setting(60.0, "time between checkpoints")
     log_cqd: bool = _setting(False, "log the CQD over the hand features in each generation")
 
+    task: str = _setting("walker", "a built-in task, or your own as module:attribute")
     episodes: int = _setting(5, "episodes in an evaluation")
     steps: int = _setting(300, "most steps in an episode")
     windows: int = _setting(10, "time windows that an episode's observations are averaged in")
@@ -42,7 +43,10 @@ class Settings:
     published_features: bool = _setting(False, "compute hand features as the paper's code does")
     gpu_kernel: bool = _setting(False, "run the walker's solver as Pallas kernels; not yet timed on a GPU")
 
+    containers: Literal["grids", "voronoi", "unstructured"] = _setting("grids", "how elites are kept apart")
     grids: tuple[Shape, ...] = _setting(((25, 25),) * 4, "shape of each grid")
+    cells: tuple[int, ...] = _setting((625,) * 4, "cells in each Voronoi or unstructured container")
+    dimensions: int = _setting(4, "axes of each Voronoi or unstructured container")
     shared: bool = _setting(False, "offer a child to every grid, not only to its parent's")
     depot_size: int = _setting(30_000, "most solutions stored at once")
 
@@ -118,7 +122,7 @@ def as_typed(value: Any, separator: str = " ") -> str:
     """A setting's value as it follows its flag."""
     if isinstance(value, tuple):
         return separator.join(as_typed(item, "x") for item in value)
-    return str(value).lower()
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _is_a(kind: Any, value: Any) -> bool:
@@ -136,6 +140,8 @@ def _in_words(kind: Any) -> str:
         return "one of " + ", ".join(map(repr, get_args(kind)))
     return {
         bool: "true or false",
+        str: "text in quotes",
+        tuple[str, ...]: "a list of texts in quotes",
         int: "a whole number",
         float: "a finite number",
         Shape: "a list of whole numbers, such as [40, 40]",
