@@ -1,0 +1,69 @@
+"""Any JAX function of one genome as a task."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from mcaurora_jax.sharding import over_devices
+from mcaurora_jax.tasks.checks import (
+    as_genomes,
+    check_count,
+    check_observation_shape,
+    check_results,
+    check_shape,
+)
+from mcaurora_jax.tasks.declared import Declared
+from mcaurora_jax.types import Evaluation
+
+
+@dataclass(frozen=True, eq=False)
+class Function(Declared):
+    """A task made of a pure JAX function of one genome. One evaluation counts as one step.
+
+    >>> def bowl(genome):
+    ...     return -jnp.mean(genome**2), jnp.cumsum(genome)
+    >>> task = Function(bowl, genome_size=10, fitness_range=(-1, 0))
+    """
+
+    function: Callable[..., tuple[Any, ...]]
+    """From `genome [genome_size]` to `fitness []`, `observations [D] or [channels, time]` and, if you have
+    any, `features [F]`. If it has a parameter called `key`, that is a new random key for each genome."""
+    genome_size: int
+    episodes: int = 1
+    """The episodes that one call costs, for the log."""
+
+    def __post_init__(self) -> None:
+        check_count("genome_size", self.genome_size)
+        check_count("episodes", self.episodes)
+        genome = jax.ShapeDtypeStruct((self.genome_size,), jnp.float32)
+        example = jax.eval_shape(lambda genome: self._evaluate_one(jax.random.key(0), genome), genome)
+        self._settle(len(example.features))
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def evaluate(self, key: Array, genomes: ArrayLike) -> Evaluation:
+        """Evaluate `genomes [N, genome_size]`, on every device of the current mesh."""
+        genomes = as_genomes(genomes, self.genome_size)
+        return over_devices(jax.vmap(self._evaluate_one), jax.random.split(key, len(genomes)), genomes)
+
+    def _evaluate_one(self, key: Array, genome: Array) -> Evaluation:
+        results = self._call(key, genome)
+        check_results(results)
+        fitness, observations, features = (jnp.asarray(part, jnp.float32) for part in (*results, ())[:3])
+        check_shape("the function's fitness", fitness.shape, ())
+        check_observation_shape("the function's observations", observations.shape)
+        if features.ndim != 1:
+            raise ValueError(f"the function's features must have shape [F], not {features.shape}")
+        return Evaluation(fitness, observations, features, jnp.int32(1))
+
+    def _call(self, key: Array, genome: Array) -> Any:
+        parameters = list(inspect.signature(self.function).parameters)
+        if parameters[:1] == ["key"]:
+            return self.function(key, genome)
+        return self.function(genome, key=key) if "key" in parameters else self.function(genome)
