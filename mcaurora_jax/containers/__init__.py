@@ -4,5 +4,7 @@ from mcaurora_jax.containers.depot import Depot
 from mcaurora_jax.containers.elites import Elites
 from mcaurora_jax.containers.grids import Grids
 from mcaurora_jax.containers.layout import Containers
+from mcaurora_jax.containers.unstructured import Unstructured
+from mcaurora_jax.containers.voronoi import Voronoi
 
-__all__ = ["Containers", "Depot", "Elites", "Grids"]
+__all__ = ["Containers", "Depot", "Elites", "Grids", "Unstructured", "Voronoi"]

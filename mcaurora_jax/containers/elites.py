@@ -34,17 +34,18 @@ class Elites(NamedTuple):
     def contest(self, cells: Array, fitness: Array, offered: Array) -> Array:
         """Return, for each cell, the candidate that takes it, or N if none does.
 
-        Candidate n has `fitness [N]` and tries for `cells[n, m]` where `offered[n, m]`. It must be strictly
-        fitter than the elite. The fittest wins, and the first of those that tie.
+        Candidate n has `fitness [N]` and tries for `cells[n, m]` where `offered[n, m]`. It must be finite,
+        and strictly fitter than the elite. The fittest wins, and the first of those that tie.
         """
-        size, count = len(self.row), len(fitness)
-        cells = jnp.where(offered, cells, size)
-        bids = jnp.broadcast_to(fitness[:, None], cells.shape)
-        best = self.fitness.at[cells].max(bids, mode="drop")
-        contested = jnp.where(bids == best[cells], cells, size)
-        candidates = jnp.arange(count, dtype=jnp.int32)[:, None]
-        first = jnp.full(size, count, jnp.int32).at[contested].min(candidates, mode="drop")
-        return jnp.where(best > self.fitness, first, count)
+        return fittest(self.fitness, cells, fitness, offered & jnp.isfinite(fitness)[:, None])
+
+    def only(self, stays: Array) -> "Elites":
+        """Empty the cells where `stays [cells]` is false."""
+        return Elites(
+            row=jnp.where(stays, self.row, NOBODY),
+            fitness=jnp.where(stays, self.fitness, -jnp.inf),
+            descriptors=jnp.where(stays[:, None, None], self.descriptors, 0),
+        )
 
     def seat(self, winners: Array, candidates: "Elites") -> "Elites":
         """Give the cells to the `winners [cells]` of a contest among N `candidates`."""
@@ -54,3 +55,15 @@ class Elites(NamedTuple):
             fitness=jnp.where(taken, candidates.fitness[winners], self.fitness),
             descriptors=jnp.where(taken[:, None, None], candidates.descriptors[winners], self.descriptors),
         )
+
+
+def fittest(held: Array, cells: Array, fitness: Array, offered: Array) -> Array:
+    """`Elites.contest`, for cells whose elites have the fitness `held [cells]`."""
+    size, count = len(held), len(fitness)
+    cells = jnp.where(offered, cells, size)
+    bids = jnp.broadcast_to(fitness[:, None], cells.shape)
+    best = held.at[cells].max(bids, mode="drop")
+    contested = jnp.where(bids == best[cells], cells, size)
+    candidates = jnp.arange(count, dtype=jnp.int32)[:, None]
+    first = jnp.full(size, count, jnp.int32).at[contested].min(candidates, mode="drop")
+    return jnp.where(best > held, first, count)

@@ -45,6 +45,4 @@ class Grids(Containers):
         bins = np.array([(*shape, *[1] * (max(self.dimensions) - len(shape))) for shape in self.shapes])
         strides = bins.prod(axis=1, keepdims=True) // bins.cumprod(axis=1)
         along_axes = jnp.minimum((descriptors * bins).astype(jnp.int32), bins - 1)
-        cells = self.offsets[:-1] + (along_axes * strides).sum(axis=-1)
-        inside = ((descriptors >= 0) & (descriptors <= 1)).all(axis=-1)
-        return jnp.where(inside, cells, self.size).astype(jnp.int32)
+        return self._inside_only(descriptors, self.offsets[:-1] + (along_axes * strides).sum(axis=-1))

@@ -3,6 +3,7 @@
 import abc
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -72,3 +73,8 @@ class Containers(abc.ABC):
     def empty(self) -> Elites:
         """Return the table with every cell empty."""
         return Elites.empty(self.size, len(self), max(self.dimensions))
+
+    def _inside_only(self, descriptors: Array, cells: Array) -> Array:
+        """Return `cells [N, M]`, but `size` where the descriptor is not in the unit box."""
+        inside = ((descriptors >= 0) & (descriptors <= 1)).all(axis=-1)
+        return jnp.where(inside, cells, self.size).astype(jnp.int32)

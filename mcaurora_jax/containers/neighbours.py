@@ -1,0 +1,91 @@
+"""Exact searches among points, at a working memory that does not grow with the number of pairs."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from mcaurora_jax.sharding import in_blocks
+
+TILE = 16
+"""The points that a CPU compares with a block of queries in one pass."""
+BLOCK = 1024
+"""The queries in that block, which stay in the fastest cache."""
+
+
+def _squared_distances(first: Array, second: Array) -> Array:
+    """Axis 0 holds the coordinates. Unlike a matrix product, differences stay exact for close points."""
+    return sum((a - b) ** 2 for a, b in zip(first, second, strict=True))  # type: ignore[return-value]
+
+
+def _in_tiles(points: Array) -> Array:
+    """Cut `points [K, D]` into `[tiles, D, tile]`. An accelerator takes them all at once."""
+    tile = TILE if jax.default_backend() == "cpu" else len(points)
+    padded = jnp.pad(points, ((0, -len(points) % tile), (0, 0)), constant_values=jnp.inf)
+    return padded.reshape(-1, tile, points.shape[1]).swapaxes(1, 2)
+
+
+def _nearest_tile(queries: Array, tiles: Array, count: Array | int) -> tuple[Array, Array]:
+    """The tile of each query's nearest point among the first `count`, and its squared distance."""
+    columns = queries.T[:, None, :]
+
+    # A plain minimum vectorises over the queries, which an argmin does not.
+    def visit(tile: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
+        distances = _squared_distances(columns, tiles[tile][:, :, None]).min(axis=0)
+        return jnp.where(distances < best[1], tile, best[0]), jnp.minimum(distances, best[1])
+
+    start = jnp.zeros(len(queries), jnp.int32), jnp.full(len(queries), jnp.inf, jnp.float32)
+    return jax.lax.fori_loop(jnp.int32(0), jnp.int32(-(-count // tiles.shape[2])), visit, start)
+
+
+def nearest(queries: Array, points: Array, count: Array | int) -> tuple[Array, Array]:
+    """Return the first nearest of `points [K, D]` to each of `queries [N, D]`, and its squared distance.
+
+    Points at infinity are absent, as all from `count` on must be.
+    """
+    tiles = _in_tiles(points)
+
+    def search(queries: Array) -> tuple[Array, Array]:
+        tile, distances = _nearest_tile(queries, tiles, count)
+        within = _squared_distances(queries.T[:, :, None], tiles[tile].swapaxes(0, 1))
+        return tile * tiles.shape[2] + jax.lax.argmin(within, 1, jnp.int32), distances
+
+    return in_blocks(search, BLOCK, queries)
+
+
+def spaced(points: Array, count: Array, squared_gap: Array, limit: int) -> Array:
+    """Go through the first `count` of `points [N, D]`, and keep each that is clear of all kept before it.
+
+    Returns whether each was kept `[N]`, which at most `limit` are.
+    """
+    rows, limit = len(points), min(limit, len(points))
+    chunk = min(rows, 128 if jax.default_backend() == "cpu" else 2048)
+    points = jnp.pad(points, ((0, -rows % chunk), (0, 0)))
+    order = jnp.arange(chunk, dtype=jnp.int32)
+
+    def take_chunk(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        start, total, tiles, kept = carry
+        new = jax.lax.dynamic_slice_in_dim(points, start, chunk)
+        clear = (start + order < count) & (_nearest_tile(new, tiles, total)[1] > squared_gap)
+        near = _squared_distances(new.T[:, :, None], new.T[:, None, :]) <= squared_gap
+        keep = _first_come(clear, near & (order[:, None] < order))
+        places = total + jnp.cumsum(keep, dtype=jnp.int32) - 1
+        keep &= places < limit
+        tile, lane = jnp.divmod(places, tiles.shape[2])
+        tiles = tiles.at[jnp.where(keep, tile, len(tiles)), :, lane].set(new, mode="drop")
+        kept = jax.lax.dynamic_update_slice_in_dim(kept, keep, start, 0)
+        return start + chunk, total + keep.sum(dtype=jnp.int32), tiles, kept
+
+    nothing = _in_tiles(jnp.full((limit, points.shape[1]), jnp.inf, jnp.float32))
+    carry = jnp.int32(0), jnp.int32(0), nothing, jnp.zeros(len(points), bool)
+    return jax.lax.while_loop(lambda c: (c[0] < count) & (c[1] < limit), take_chunk, carry)[3][:rows]
+
+
+def _first_come(wanted: Array, blocks: Array) -> Array:
+    """Which of `wanted [N]` get in, if i keeps out a later j where `blocks[i, j]`, once it is in itself."""
+
+    # Each round settles at least the next in line, and mostly all but a few.
+    def settle(guesses: tuple[Array, Array]) -> tuple[Array, Array]:
+        return guesses[1], wanted & ~(blocks & guesses[1][:, None]).any(axis=0)
+
+    guesses = jnp.zeros_like(wanted), wanted
+    return jax.lax.while_loop(lambda guesses: (guesses[0] != guesses[1]).any(), settle, guesses)[1]
