@@ -6,7 +6,7 @@ from jax import Array
 
 from mcaurora_jax.sharding import in_blocks
 
-TILE = 16
+TILE = 32
 """The points that a CPU compares with a block of queries in one pass."""
 BLOCK = 1024
 """The queries in that block, which stay in the fastest cache."""
@@ -28,9 +28,10 @@ def _nearest_tile(queries: Array, tiles: Array, count: Array | int) -> tuple[Arr
     """The tile of each query's nearest point among the first `count`, and its squared distance."""
     columns = queries.T[:, None, :]
 
-    # A plain minimum vectorises over the queries, which an argmin does not.
+    # On a CPU a minimum of integers is far faster than an argmin, and the bits of distances order as they do.
     def visit(tile: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
-        distances = _squared_distances(columns, tiles[tile][:, :, None]).min(axis=0)
+        bits = _squared_distances(columns, tiles[tile][:, :, None]).view(jnp.int32)
+        distances = bits.min(axis=0).view(jnp.float32)
         return jnp.where(distances < best[1], tile, best[0]), jnp.minimum(distances, best[1])
 
     start = jnp.zeros(len(queries), jnp.int32), jnp.full(len(queries), jnp.inf, jnp.float32)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -61,6 +62,7 @@ class Unstructured(Sites):
         centres = jnp.zeros((self.size, max(self.dimensions)), jnp.float32)
         return Niches(centres, jnp.zeros(len(self), jnp.float32), jnp.zeros(len(self), jnp.int32))
 
+    @partial(jax.jit, static_argnums=0)
     def locate(self, descriptors: Array, elites: Elites, state: Niches) -> Array:
         """Return the cells `[N, M]` that `descriptors [N, M, max(dimensions)]` would compete for.
 
@@ -74,6 +76,7 @@ class Unstructured(Sites):
         found = self.offsets[:-1] + jnp.where(near.T, cells.T, fitness.argmin(axis=1))
         return jnp.where(jnp.isfinite(descriptors).all(axis=-1), found, self.size).astype(jnp.int32)
 
+    @partial(jax.jit, static_argnums=0)
     def contest(
         self, descriptors: Array, fitness: Array, offered: Array, elites: Elites, state: Niches
     ) -> tuple[Array, Elites, Niches]:

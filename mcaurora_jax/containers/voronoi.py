@@ -36,6 +36,7 @@ class Voronoi(Sites):
         found = {kind: jnp.pad(_centroids(*kind), ((0, 0), (0, axes - kind[1]))) for kind in sorted({*kinds})}
         return jnp.concatenate([found[kind] for kind in kinds])
 
+    @partial(jax.jit, static_argnums=0)
     def locate(self, descriptors: Array, elites: Elites | None, state: Array) -> Array:
         """Return the cells `[N, M]` of `descriptors [N, M, max(dimensions)]`, or `size` where there is none.
 
