@@ -13,8 +13,8 @@ import pytest
 from mcaurora_jax.descriptors.activations import elu, sigmoid
 from mcaurora_jax.descriptors.diversity import correlation_matrix_distance, covariance_sum
 from mcaurora_jax.descriptors.network import Autoencoder, dropout_scales, latents_of, random_variables
+from mcaurora_jax.descriptors.paper_ensemble import PaperEnsemble
 from mcaurora_jax.descriptors.reconstruction import reconstruct
-from mcaurora_jax.descriptors.training import Objective
 
 
 class PlainAutoencoder(nn.Module):
@@ -120,7 +120,7 @@ def test_training_gradients_match_plain_flax(dimensions, channels, time, batch, 
     @partial(jax.vmap, in_axes=(None, 0, 0), out_axes=None, axis_name="batch")
     def tuned(params, inputs, dropout):
         def loss(params):
-            return Objective(diversity, 0.7)(
+            return PaperEnsemble(diversity, 0.7).loss_given_dropout(
                 {**variables, "params": params}, used, inputs, dropout, ("batch",)
             )
 
@@ -163,7 +163,9 @@ def test_each_objective_follows_its_equation_and_sign():
         "covmax": -covariance_equation(latents),
         "cmd": -cmd_equation(latents),
     }
-    losses = jax.jit(lambda *case: {name: Objective(name, 3.0)(*case)[0] for name in terms})(*case)
+    losses = jax.jit(
+        lambda *case: {name: PaperEnsemble(name, 3.0).loss_given_dropout(*case)[0] for name in terms}
+    )(*case)
     for name, term in terms.items():
         np.testing.assert_allclose(losses[name], ((outputs - inputs) ** 2).mean() + 3 * term, atol=1e-5)
 

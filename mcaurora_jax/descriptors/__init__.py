@@ -1,7 +1,24 @@
 """Descriptor models, which turn a solution's behaviour into its place in each container."""
 
 from mcaurora_jax.descriptors.autoencoders import Autoencoders
+from mcaurora_jax.descriptors.conditional import conditional_transform, fit_conditionals
 from mcaurora_jax.descriptors.hand_features import HandFeatures
+from mcaurora_jax.descriptors.learned import LearnedDescriptors, Transform
+from mcaurora_jax.descriptors.pca import PCA
 from mcaurora_jax.descriptors.quantiles import Quantiles, fit_quantiles, quantile_transform
+from mcaurora_jax.descriptors.whitening import fit_whitening, whiten
 
-__all__ = ["Autoencoders", "HandFeatures", "Quantiles", "fit_quantiles", "quantile_transform"]
+__all__ = [
+    "PCA",
+    "Autoencoders",
+    "HandFeatures",
+    "LearnedDescriptors",
+    "Quantiles",
+    "Transform",
+    "conditional_transform",
+    "fit_conditionals",
+    "fit_quantiles",
+    "fit_whitening",
+    "quantile_transform",
+    "whiten",
+]

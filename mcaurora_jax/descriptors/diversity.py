@@ -3,10 +3,34 @@
 `latents` is [M, D, batch]; `used [M, D]` marks the axes that each module has, and the others are 0.
 """
 
+from typing import Literal
+
+import jax
 import jax.numpy as jnp
 from jax import Array
 
+Diversity = Literal["none", "outputs", "covmin", "covmax", "cmd"]
 VARIANCE_FLOOR = 1e-12
+
+
+def with_latent_term(
+    loss: Array,
+    diversity: Diversity,
+    weight: float,
+    latents: Array,
+    used: Array,
+    device_axes: tuple[str, ...],
+) -> Array:
+    """Add the term that `diversity` names, taken over the whole of a batch that `device_axes` share."""
+    latents = jax.lax.all_gather(latents, device_axes, axis=2, tiled=True)
+    match diversity:
+        case "covmin":
+            return loss + weight * covariance_sum(latents)
+        case "covmax":
+            return loss - weight * covariance_sum(latents)
+        case "cmd":
+            return loss - weight * correlation_matrix_distance(latents, used)
+    return loss
 
 
 def covariance_sum(latents: Array) -> Array:

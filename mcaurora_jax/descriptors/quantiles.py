@@ -1,5 +1,6 @@
 """A differentiable transform of each axis to the uniform distribution on [0, 1]."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -43,16 +44,28 @@ def quantile_transform(quantiles: Quantiles, values: Array) -> Array:
     This follows scikit-learn's `QuantileTransformer` with uniform output, except that tied values map to the
     middle of their levels even when they are the lowest or the highest. NaN stays NaN.
     """
-    levels = quantiles.levels
+    knots = quantiles.values.reshape(len(quantiles.levels), -1)
+    flat, axes = values.reshape(len(values), -1), jnp.arange(knots.shape[1])
+    return level_between(quantiles.levels, lambda knot: knots[knot, axes], flat).reshape(values.shape)
 
-    def transform_axis(knots: Array, column: Array) -> Array:
-        first = jnp.searchsorted(knots, column, side="left")
-        beyond = jnp.searchsorted(knots, column, side="right")
-        upper = jnp.clip(first, 1, len(knots) - 1)
-        fraction = fraction_of_range(column, knots[upper - 1], knots[upper])
-        level = levels[upper - 1] + fraction * (levels[upper] - levels[upper - 1])
-        level = jnp.where(beyond - first > 1, (levels[first] + levels[beyond - 1]) / 2, level)
-        return jnp.where(column < knots[0], 0, jnp.where(column > knots[-1], 1, jnp.minimum(level, 1)))
 
-    knots = quantiles.values.reshape(len(levels), -1)
-    return jax.vmap(transform_axis, 1, 1)(knots, values.reshape(len(values), -1)).reshape(values.shape)
+def level_between(levels: Array, knot_at: Callable[[Array], Array], values: Array) -> Array:
+    """Interpolate `levels [Q]` at `values`, each among its own rising knots.
+
+    `knot_at(indices)` returns one knot for each value.
+    """
+    size = len(levels)
+
+    def count_knots(is_passed: Callable[[Array, Array], Array]) -> Array:
+        def halve(step: Array, passed: Array) -> Array:
+            further = jnp.minimum(passed + (1 << size.bit_length() - 1 >> step), size).astype(jnp.int32)
+            return jnp.where(is_passed(knot_at(further - 1), values), further, passed)
+
+        return jax.lax.fori_loop(0, size.bit_length(), halve, jnp.zeros(values.shape, jnp.int32))
+
+    first, beyond = count_knots(jnp.less), count_knots(jnp.less_equal)
+    upper = jnp.clip(first, 1, size - 1)
+    low, high = knot_at(upper - 1), knot_at(upper)
+    level = levels[upper - 1] + fraction_of_range(values, low, high) * (levels[upper] - levels[upper - 1])
+    level = jnp.where(beyond - first > 1, (levels[first] + levels[beyond - 1]) / 2, level)
+    return jnp.where(values < low, 0, jnp.where(values > high, 1, jnp.minimum(level, 1)))
