@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy.stats import ttest_ind
 
-from mcaurora_jax.tasks import BipedalWalker, Policy, Rollout, walker, walker_episodes, walker_rules
+from mcaurora_jax.tasks import BipedalWalker, Policy, Rollout, episodic, walker_episodes, walker_rules
 from mcaurora_jax.tasks.walker_reference import agreement, numpy_controller, reference_rollout
 
 CONTROLLERS = np.load(Path(__file__).parents[1] / "benchmarks" / "controllers.npz")
@@ -94,7 +94,7 @@ def scripted_episode(task, genome, key):
 def test_evaluation_matches_a_plain_loop(monkeypatch, published):
     monkeypatch.setattr(walker_rules, "step", scripted_step)
     monkeypatch.setattr(walker_episodes, "CPU_LANES", 4)
-    monkeypatch.setattr(walker, "BLOCK_EPISODES", 9)
+    monkeypatch.setattr(episodic, "BLOCK_EPISODES", 9)
     task, key = (
         BipedalWalker(3, steps=20, windows=3, hidden=(2,), published_features=published),
         jax.random.key(0),

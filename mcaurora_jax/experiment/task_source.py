@@ -7,11 +7,13 @@ import sys
 from typing import Any
 
 from mcaurora_jax import tasks
+from mcaurora_jax.errors import suggestion
 from mcaurora_jax.experiment.presets import PRESETS
-from mcaurora_jax.experiment.settings import Settings, as_typed, suggestion
+from mcaurora_jax.experiment.settings import Settings, as_typed
+from mcaurora_jax.tasks.brax_robots import ROBOTS
 from mcaurora_jax.types import Task
 
-BUILT_IN = ("walker", "arm", "rosenbrock", "hopper", "walker2d", "halfcheetah", "ant", "humanoid")
+BUILT_IN = ("walker", "arm", "rosenbrock", *ROBOTS)
 _EPISODE_SETTINGS = ("episodes", "steps", "windows", "hidden")
 _WALKER_SETTINGS = ("published_features", "gpu_kernel")
 _TASK_MEMBERS = tuple(name for name in vars(Task) if not name.startswith("_"))
@@ -91,6 +93,8 @@ def _check_is_task(name: str, found: Any) -> None:
         raise ValueError(f"{name} is neither a task nor an environment with reset and step{hint}")
     if missing := [member for member in _TASK_MEMBERS if not hasattr(found, member)]:
         raise ValueError(f"{name} is not a whole task: it lacks {', '.join(missing)}")
+    if isinstance(found, tasks.External) and found.function is None:
+        raise ValueError(f"{name} has no function, so only your own loop of ask and tell can evaluate it")
     if type(found).__hash__ is None:
         raise ValueError(f"{name} must be hashable; make it a frozen dataclass")
 

@@ -1,20 +1,30 @@
 """Problems to search. The Gymnasium interface is `mcaurora_jax.tasks.walker_vector_env.WalkerVectorEnv`."""
 
 from mcaurora_jax.tasks.arm import PlanarArm
+from mcaurora_jax.tasks.brax_robots import Brax
+from mcaurora_jax.tasks.environment import Environment, Step
+from mcaurora_jax.tasks.external import External
 from mcaurora_jax.tasks.function import Function
-from mcaurora_jax.tasks.policy import Policy
+from mcaurora_jax.tasks.policy import Policy, numpy_controller
 from mcaurora_jax.tasks.rosenbrock import Rosenbrock6d
 from mcaurora_jax.tasks.walker import BipedalWalker, Rollout
 from mcaurora_jax.tasks.walker_env import WalkerEnv, WalkerParams, WalkerState
+from mcaurora_jax.tasks.windows import window_means
 
 __all__ = [
     "BipedalWalker",
+    "Brax",
+    "Environment",
+    "External",
     "Function",
     "PlanarArm",
     "Policy",
     "Rollout",
     "Rosenbrock6d",
+    "Step",
     "WalkerEnv",
     "WalkerParams",
     "WalkerState",
+    "numpy_controller",
+    "window_means",
 ]

@@ -13,6 +13,8 @@ from mcaurora_jax.sharding import over_devices
 from mcaurora_jax.tasks.checks import as_genomes, check_count
 from mcaurora_jax.types import Evaluation
 
+FRAMES = 25
+
 
 @dataclass(frozen=True)
 class PlanarArm:
@@ -48,6 +50,11 @@ class PlanarArm:
         """`[N, joints + 1, 2]` for `genomes [N, joints]`: from the base, at (0, 0), to the tip."""
         ends = self._link_ends(as_genomes(genomes, self.joints))
         return jnp.pad(ends.swapaxes(1, 2), ((0, 0), (1, 0), (0, 0)))
+
+    def draw(self, key: Array, genome: Array) -> Array:
+        """`[frames, 1, joints + 1, 2]`: the arm bends from straight into the pose of `genome [joints]`."""
+        bent = jnp.linspace(0, 1, FRAMES)[:, None]
+        return self.joint_positions(0.5 + bent * (genome - 0.5))[:, None]
 
     def _link_ends(self, genomes: Array) -> Array:
         angles = 2 * jnp.pi * jnp.cumsum(genomes - 0.5, axis=1)

@@ -42,15 +42,6 @@ def check_observation_shape(name: str, shape: tuple[int, ...]) -> None:
         raise ValueError(f"{name} must have shape [D] or [channels, time], with no empty axis, not {shape}")
 
 
-def check_results(results: Any) -> None:
-    """`results` are what a user's function returned."""
-    if not isinstance(results, tuple) or len(results) not in (2, 3):
-        found = f"{len(results)} values" if isinstance(results, tuple) else "a single value"
-        raise ValueError(
-            f"function must return (fitness, observations) or (fitness, observations, features), not {found}"
-        )
-
-
 def set_fields(frozen: Any, values: Mapping[str, Any]) -> None:
     """Give a frozen dataclass the tidied form of its fields, while it is being built."""
     for name, value in values.items():

@@ -12,13 +12,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from mcaurora_jax.sharding import over_devices
-from mcaurora_jax.tasks.checks import (
-    as_genomes,
-    check_count,
-    check_observation_shape,
-    check_results,
-    check_shape,
-)
+from mcaurora_jax.tasks.checks import as_genomes, check_count, check_observation_shape, check_shape
 from mcaurora_jax.tasks.declared import Declared
 from mcaurora_jax.types import Evaluation
 
@@ -54,7 +48,8 @@ class Function(Declared):
 
     def _evaluate_one(self, key: Array, genome: Array) -> Evaluation:
         results = self._call(key, genome)
-        check_results(results)
+        if not isinstance(results, tuple) or len(results) not in (2, 3):
+            raise ValueError("function must return (fitness, observations), and may add features")
         fitness, observations, features = (jnp.asarray(part, jnp.float32) for part in (*results, ())[:3])
         check_shape("the function's fitness", fitness.shape, ())
         check_observation_shape("the function's observations", observations.shape)

@@ -2,9 +2,12 @@
 
 import dataclasses
 import itertools
+from collections.abc import Callable
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+from numpy.typing import ArrayLike
 
 from mcaurora_jax.physics.tuning import row_by_row, stored
 
@@ -41,3 +44,21 @@ class Policy:
             hidden = stored(jnp.tanh(sum((hidden[row] * weights[row] for row in range(inputs)), bias)))
             start += (inputs + 1) * outputs
         return hidden
+
+
+def numpy_controller(policy: Policy, genomes: ArrayLike) -> Callable[[np.ndarray], np.ndarray]:
+    """The function from observations [..., D] to actions that `genomes [..., genes]` stand for, in NumPy."""
+    genomes = np.asarray(genomes)
+    if genomes.shape[-1:] != (policy.genome_size,):
+        raise ValueError(f"genomes must have shape [..., {policy.genome_size}], not {genomes.shape}")
+    shapes = [(inputs + 1, outputs) for inputs, outputs in itertools.pairwise(policy.sizes)]
+    pieces = np.split(genomes, np.cumsum(np.prod(shapes, axis=1))[:-1], axis=-1)
+    layers = [piece.reshape(*piece.shape[:-1], *shape) for piece, shape in zip(pieces, shapes, strict=True)]
+
+    def act(observations: np.ndarray) -> np.ndarray:
+        hidden = np.asarray(observations)[..., None, :]
+        for layer in layers:
+            hidden = np.tanh(hidden @ layer[..., :-1, :] + layer[..., -1:, :])
+        return hidden[..., 0, :]
+
+    return act

@@ -1,27 +1,26 @@
 """BipedalWalker-v3 as a quality-diversity task."""
 
 import dataclasses
-import functools
-import math
 from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from mcaurora_jax.physics.terrain import POINTS
 from mcaurora_jax.physics.tuning import gpu_kernel, tuned_jit
-from mcaurora_jax.sharding import in_blocks, over_devices
+from mcaurora_jax.sharding import over_devices
+from mcaurora_jax.tasks.checks import as_genomes
+from mcaurora_jax.tasks.episodic import evaluate_episodes, settle_episodes
 from mcaurora_jax.tasks.policy import Policy
 from mcaurora_jax.tasks.walker_episodes import Moment, run_episodes
 from mcaurora_jax.tasks.walker_rules import ACTION_SIZE, OBSERVATION_SIZE, random_start
+from mcaurora_jax.tasks.windows import means_of_sums
 from mcaurora_jax.types import Evaluation
 
 MAX_STEPS = 10_000
-BLOCK_EPISODES = 10_000
 
 # For each signal: the range of its true mean, and that of the published formula.
 _FEATURES = {
@@ -74,15 +73,9 @@ class BipedalWalker:
     feature_grids: ClassVar = ((0, 1), (2, 3), (4, 8), (6, 10))
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "hidden", tuple(self.hidden))
-        counts = [("episodes", self.episodes), ("steps", self.steps), ("windows", self.windows)]
-        for name, count in counts + [("each width in hidden", width) for width in self.hidden]:
-            if not isinstance(count, int | np.integer) or count < 1:
-                raise ValueError(f"{name} must be a whole number of at least 1, not {count!r}")
+        settle_episodes(self)
         if self.steps > MAX_STEPS:
             raise ValueError(f"steps must be at most {MAX_STEPS}, not {self.steps}")
-        if self.windows > self.steps:
-            raise ValueError(f"windows must be at most steps ({self.steps}), not {self.windows}")
 
     @property
     def policy(self) -> Policy:
@@ -103,13 +96,7 @@ class BipedalWalker:
         `observations [N, episodes × 24, windows]` are window means, with zeros after a fall.
         `features [N, 12]` are means over the steps lived. A genome that is not finite gets fitness NaN.
         """
-        genomes = self._checked(genomes)
-        keys = jax.random.split(key, (len(genomes), self.episodes))
-        return over_devices(
-            functools.partial(in_blocks, self._evaluate, math.ceil(BLOCK_EPISODES / self.episodes)),
-            keys,
-            genomes,
-        )
+        return evaluate_episodes(self, self._evaluate, key, genomes)
 
     @tuned_jit
     def rollout(self, genomes: ArrayLike, heights: ArrayLike, pushes: ArrayLike) -> Rollout:
@@ -117,7 +104,7 @@ class BipedalWalker:
 
         `heights [N, 200]` are Gymnasium's `terrain_y`; `pushes [N]` are its initial forces on the hull.
         """
-        genomes = self._checked(genomes)
+        genomes = as_genomes(genomes, self.genome_size)
         heights, pushes = jnp.asarray(heights, jnp.float32), jnp.asarray(pushes, jnp.float32)
         for name, array, shape in (
             ("heights", heights, (len(genomes), POINTS)),
@@ -126,14 +113,6 @@ class BipedalWalker:
             if array.shape != shape:
                 raise ValueError(f"{name} must have shape {shape}, one row a genome, not {array.shape}")
         return over_devices(self._rollout, genomes, heights, pushes)
-
-    def _checked(self, genomes: ArrayLike) -> Array:
-        genomes = jnp.asarray(genomes, jnp.float32)
-        if genomes.ndim != 2 or genomes.shape[1] != self.genome_size or not len(genomes):
-            raise ValueError(
-                f"genomes must have shape [N, {self.genome_size}] with N ≥ 1, not {genomes.shape}"
-            )
-        return genomes
 
     def _run(
         self, genomes: Array, heights: Array, pushes: Array, windows: int, record: Callable[[Moment], Array]
@@ -160,13 +139,12 @@ class BipedalWalker:
         sums = sums.reshape(len(genomes), self.episodes, self.windows, -1)
         lengths = lengths.reshape(len(genomes), self.episodes)
 
-        window_lengths = np.bincount(np.arange(self.steps) * self.windows // self.steps).astype(np.float32)
-        observations = sums[..., :OBSERVATION_SIZE].swapaxes(2, 3) / window_lengths
+        observations = means_of_sums(sums[..., :OBSERVATION_SIZE], self.steps)
         totals, steps = sums[..., OBSERVATION_SIZE:].sum((1, 2)), lengths.sum(1, dtype=jnp.int32)
         divisor = self.episodes * jnp.maximum(lengths[:, -1] - 1, 1) if self.published_features else steps
         return Evaluation(
             fitness=jnp.where(jnp.isfinite(genomes).all(1), totals[:, -1] / self.episodes, jnp.nan),
-            observations=observations.reshape(len(genomes), -1, self.windows),
+            observations=observations,
             features=totals[:, :-1] / divisor[:, None],
             steps=steps,
         )

@@ -14,6 +14,7 @@ from mcaurora_jax.physics.world import World, new_world
 from mcaurora_jax.tasks import walker_rules
 from mcaurora_jax.tasks.policy import Policy
 from mcaurora_jax.tasks.walker_rules import OBSERVATION_SIZE, Outcome
+from mcaurora_jax.tasks.windows import window_of
 
 CPU_LANES = 7 * GROUP
 """Enough to fill groups of like walkers, and few enough to stay in cache."""
@@ -78,7 +79,7 @@ def run_episodes(
 
         recorded = record(Moment(rows, actions, outcome, world.poses, last))
         recorded = jnp.concatenate([recorded, jnp.ones_like(recorded[:1])]).T
-        window = jnp.where(counts, rows * windows + pool.lived * windows // steps, total * windows)
+        window = jnp.where(counts, rows * windows + window_of(pool.lived, steps, windows), total * windows)
 
         following = started + jnp.cumsum(last, dtype=jnp.int32) - 1
         pool = _Pool(world, outcome.observations, pool.episodes, pool.lived + 1)

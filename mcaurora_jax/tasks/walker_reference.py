@@ -1,13 +1,12 @@
 """Episodes in Gymnasium's own Box2D walker, and how well ours agree with them."""
 
-import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
-from mcaurora_jax.tasks.policy import Policy
+from mcaurora_jax.tasks.policy import numpy_controller
 from mcaurora_jax.tasks.walker import BipedalWalker, Rollout
 from mcaurora_jax.tasks.walker_rules import MAX_PUSH, OBSERVATION_SIZE
 
@@ -37,20 +36,6 @@ class _Watched(np.random.Generator):
         if bounds == (-MAX_PUSH, MAX_PUSH):
             self.push = value
         return value
-
-
-def numpy_controller(policy: Policy, genome: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """The function from observation to action that a genome stands for, without JAX."""
-    shapes = [(inputs + 1, outputs) for inputs, outputs in itertools.pairwise(policy.sizes)]
-    pieces = np.split(np.asarray(genome), np.cumsum(np.prod(shapes, axis=1))[:-1])
-    layers = [piece.reshape(shape) for piece, shape in zip(pieces, shapes, strict=True)]
-
-    def act(hidden: np.ndarray) -> np.ndarray:
-        for layer in layers:
-            hidden = np.tanh(hidden @ layer[:-1] + layer[-1])
-        return hidden
-
-    return act
 
 
 def new_reference(seed: int) -> tuple[Any, np.ndarray, float]:
