@@ -1,14 +1,14 @@
 """A redundant planar arm (Cully et al., 2015; Vassiliades and Mouret, 2018)."""
 
-import functools
+import math
 from dataclasses import dataclass
 from typing import ClassVar
 
-import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
+from mcaurora_jax.physics.tuning import tuned_jit
 from mcaurora_jax.sharding import over_devices
 from mcaurora_jax.tasks.checks import as_genomes, check_count
 from mcaurora_jax.types import Evaluation
@@ -40,15 +40,15 @@ class PlanarArm:
     def genome_size(self) -> int:
         return self.joints
 
-    @functools.partial(jax.jit, static_argnums=0)
+    @tuned_jit
     def evaluate(self, key: Array, genomes: ArrayLike) -> Evaluation:
         """Evaluate `genomes [N, joints]`. `observations [N, 2, joints]` are x and y of each link's end."""
         return over_devices(self._evaluate, as_genomes(genomes, self.joints))
 
-    @functools.partial(jax.jit, static_argnums=0)
+    @tuned_jit
     def joint_positions(self, genomes: ArrayLike) -> Array:
         """`[N, joints + 1, 2]` for `genomes [N, joints]`: from the base, at (0, 0), to the tip."""
-        ends = self._link_ends(as_genomes(genomes, self.joints))
+        ends = self._evaluate(as_genomes(genomes, self.joints)).observations
         return jnp.pad(ends.swapaxes(1, 2), ((0, 0), (1, 0), (0, 0)))
 
     def draw(self, key: Array, genome: Array) -> Array:
@@ -56,10 +56,23 @@ class PlanarArm:
         bent = jnp.linspace(0, 1, FRAMES)[:, None]
         return self.joint_positions(0.5 + bent * (genome - 0.5))[:, None]
 
-    def _link_ends(self, genomes: Array) -> Array:
-        angles = 2 * jnp.pi * jnp.cumsum(genomes - 0.5, axis=1)
-        return jnp.cumsum(jnp.stack([jnp.cos(angles), jnp.sin(angles)], axis=1), axis=2) / self.joints
-
     def _evaluate(self, genomes: Array) -> Evaluation:
-        ends = self._link_ends(genomes)
-        return Evaluation(-genomes.std(axis=1), ends, ends[..., -1], jnp.ones(len(genomes), jnp.int32))
+        def add_link(before: tuple[Array, Array], genes: Array) -> tuple[tuple[Array, Array], Array]:
+            heading = before[0] + (genes - 0.5)
+            end = before[1] + _sine(heading + jnp.array([[0.25], [0.0]], jnp.float32)) / self.joints
+            return (heading, end), end
+
+        # The batch is the last axis, so that a CPU vectorises across arms.
+        base = jnp.zeros((2, len(genomes)), jnp.float32)
+        (_, tip), ends = lax.scan(add_link, (base[0], base), genomes.T)
+        return Evaluation(-genomes.T.std(axis=0), ends.T, tip.T, jnp.ones(len(genomes), jnp.int32))
+
+
+def _sine(turns: Array) -> Array:
+    """sin(2π turns) to float32's precision, by Taylor's series on the nearest quarter turn."""
+    turns -= jnp.round(turns)
+    angle = 2 * math.pi * jnp.maximum(jnp.minimum(turns, 0.5 - turns), -0.5 - turns)
+    series = jnp.zeros_like(angle)
+    for power in range(11, 0, -2):
+        series = series * angle**2 + (-1) ** (power // 2) / math.factorial(power)
+    return angle * series
