@@ -66,7 +66,7 @@ def carry_out(algo: MCAurora, settings: Settings, folder: RunFolder, started: fl
     """Start or continue the run in `folder`."""
     path = folder.path
     console = Console(quiet=not folder.writable, markup=False, emoji=False, highlight=False)
-    with folder.claimed(settings), jax.set_mesh(devices.whole_mesh()):
+    with folder.claimed(settings, algo.task), jax.set_mesh(devices.whole_mesh()):
         console.print(
             f"Running in {path} on {jax.device_count()} × {jax.devices()[0].device_kind}", soft_wrap=True
         )
@@ -84,15 +84,16 @@ def carry_out(algo: MCAurora, settings: Settings, folder: RunFolder, started: fl
 
 
 def _conclude(run: Run, console: Console) -> None:
-    fitness = np.asarray(run.state.elites.fitness)
+    containers, elites = run.algo.containers, jax.device_get(run.state.elites)
+    cells = containers, elites.fitness, elites.descriptors[np.arange(containers.size), containers.owners]
     run.write_elites()
-    run.folder.write(PICTURE, grids_png(run.algo.containers, fitness))
+    run.folder.write(PICTURE, grids_png(*cells))
     with console.status("Evaluating the elites on fresh episodes."):
         summary = run.write_summary()
     if console.color_system:
-        console.print(grids_in_text(run.algo.containers, fitness))
-    console.print(summary_table(summary))
-    console.print(f"Results are in {run.folder.path}, with the grids drawn in {PICTURE}", soft_wrap=True)
+        console.print(grids_in_text(*cells))
+    console.print(summary_table(summary, run.settings.task))
+    console.print(f"Results are in {run.folder.path}, with the elites drawn in {PICTURE}", soft_wrap=True)
     console.print(f"Explore them with: mcaurora report {shlex.quote(str(run.folder.path))}", soft_wrap=True)
 
 

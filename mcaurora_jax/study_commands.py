@@ -8,6 +8,9 @@ from typing import Any
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
+from rich.text import Text
+
+from mcaurora_jax.text import printable
 
 
 def add_study_commands(commands: Any) -> None:
@@ -17,6 +20,10 @@ def add_study_commands(commands: Any) -> None:
         commands.add_parser("query", help="find a run's best elites near a target", allow_abbrev=False)
     )
     _add_score(commands.add_parser("score", help="give the CQD scores of any archive", allow_abbrev=False))
+
+
+def add_trust(parser: argparse.ArgumentParser, purpose: str) -> None:
+    parser.add_argument("--trust", action="store_true", help=f"run the code that a run names, {purpose}")
 
 
 def _add_compare(parser: argparse.ArgumentParser) -> None:
@@ -31,20 +38,21 @@ def _add_compare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-kl", action="store_true", help="skip the KL matrix, which reads every checkpoint"
     )
+    add_trust(parser, "where the KL matrix needs it")
 
 
 def _compare(arguments: argparse.Namespace) -> None:
     from mcaurora_jax.experiment import devices
     from mcaurora_jax.experiment.comparison import compare
     from mcaurora_jax.report.comparison_files import check_free, save_comparison
-    from mcaurora_jax.report.comparison_tables import in_terminal, printable, sheets
+    from mcaurora_jax.report.comparison_tables import in_terminal, sheets
 
     if arguments.out:
         check_free(arguments.out, arguments.replace)
     devices.configure()
     console = _console()
     with console.status("Comparing. The KL matrix takes longest; --no-kl skips it."):
-        comparison = compare(*arguments.folders, kl=not arguments.no_kl)
+        comparison = compare(*arguments.folders, kl=not arguments.no_kl, trust=arguments.trust)
     for sheet in sheets(comparison):
         console.print(in_terminal(sheet))
     for note in comparison.notes:
@@ -71,7 +79,7 @@ def _add_query(parser: argparse.ArgumentParser) -> None:
         metavar="X",
         help="give the fittest elite this near, where an axis is 1 long [give the Pareto front]",
     )
-    parser.add_argument("--container", type=int, metavar="N", help="the grid [0; for features, all of them]")
+    parser.add_argument("--container", type=int, metavar="N", help="where to look [0; for features, all]")
 
 
 def _query(arguments: argparse.Namespace) -> None:
@@ -87,7 +95,7 @@ def _query(arguments: argparse.Namespace) -> None:
     for match in matches:
         numbers = match.fitness, match.distance, *match.place
         table.add_row(
-            *map(str, (match.row, match.container, match.cell)), *(f"{each:.3f}" for each in numbers)
+            *map(str, (match.row, match.container, match.cell)), *(f"{each:#.4g}" for each in numbers)
         )
     _console().print(table)
 
@@ -96,7 +104,7 @@ def parse_target(words: list[str]) -> list[float] | dict[str, float]:
     try:
         if not any("=" in word for word in words):
             return [float(word) for word in words]
-        return {name: float(value) for name, value in (word.split("=") for word in words)}
+        return {name: float(value) for name, value in (word.rsplit("=", 1) for word in words)}
     except ValueError:
         raise ValueError(
             f"the target must be numbers such as 0.2 0.7, or features such as hull_x=12, not {words}"
@@ -111,7 +119,7 @@ def _add_score(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("options of the scores", argument_default=argparse.SUPPRESS).add_argument
     add("--fitness", metavar="NAME", help="its column or array [fitness, fitnesses or objective]")
     add("--descriptors", nargs="+", metavar="NAME", help="their columns or arrays [descriptors or measures]")
-    add("--container", type=int, metavar="N", help="the grid to score, in a run's elites.npz")
+    add("--container", type=int, metavar="N", help="the one to score, in a run's elites.npz")
     add("--fitness-range", type=float, nargs=2, metavar=("LOW", "HIGH"), help="[the archive's extremes]")
     add(
         "--ranges",
@@ -157,7 +165,9 @@ def _score(arguments: argparse.Namespace) -> None:
 
 
 def _numbers_table(*headings: str) -> Table:
-    return Table(*(Column(heading, justify="right") for heading in headings), box=box.SIMPLE_HEAD)
+    return Table(
+        *(Column(Text(printable(heading)), justify="right") for heading in headings), box=box.SIMPLE_HEAD
+    )
 
 
 def _console() -> Console:

@@ -7,10 +7,11 @@ import signal
 import sys
 
 import gymnasium
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from PIL import Image, ImageColor
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from scipy.stats import spearmanr
 from toy import SMALL_RUN, use_toys
 
@@ -21,8 +22,11 @@ from mcaurora_jax.experiment.folder import RunFolder
 from mcaurora_jax.experiment.results import SavedElites, read_elites, read_metrics
 from mcaurora_jax.experiment.run import Run
 from mcaurora_jax.experiment.settings import Settings
-from mcaurora_jax.report import axes, page, reel, scene
+from mcaurora_jax.experiment.task_source import build_task
+from mcaurora_jax.physics.tuning.target import wants_kernel
+from mcaurora_jax.report import animation, axes, reel, scene
 from mcaurora_jax.report.charts import curves_figure
+from mcaurora_jax.tasks import walker_film
 from mcaurora_jax.tasks.walker_film import BATCH, Course, Film, film
 from mcaurora_jax.tasks.walker_reference import numpy_controller
 
@@ -61,10 +65,10 @@ def toy_run(tmp_path_factory):
 def made_up_run(path, settings, cells, metrics):
     """A finished run's folder, with random walkers in `cells`."""
     random, grids, count = np.random.default_rng(0), mc.Grids(settings.grids), len(cells)
-    genes = mc.tasks.BipedalWalker(hidden=settings.hidden).genome_size
+    task = build_task(settings)
     containers = grids.owners[cells]
     elites = SavedElites(
-        genomes=random.uniform(-1, 1, (count, genes)).astype(np.float32),
+        genomes=random.uniform(-1, 1, (count, task.genome_size)).astype(np.float32),
         fitness=random.permutation(count).astype(np.float32),
         container=containers,
         cell=cells - grids.offsets[containers],
@@ -73,7 +77,7 @@ def made_up_run(path, settings, cells, metrics):
         all_descriptors=random.random((count, 2 * len(grids)), np.float32),
     )
     folder = RunFolder(path)
-    folder.create(settings)
+    folder.create(settings, task)
     folder.write_arrays("elites.npz", elites._asdict().items())
     shutil.copy(metrics, path)
     scores = dict.fromkeys(["qd_score", "coverage", "cqd", "best_fitness", "walking_score"], 77.0)
@@ -88,32 +92,6 @@ def walker_run(toy_run, tmp_path_factory):
     return made_up_run(
         tmp_path_factory.mktemp("walker"), WALKER_SETTINGS, WALKER_CELLS, toy_run / "metrics.csv"
     )
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or pytest.skip("chromium is not on PATH")
-    quiet = [
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--disable-sync",
-        "--disable-quic",
-    ]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=chromium, args=[*quiet, "--disable-gpu", "--no-first-run"]
-        )
-
-
-@pytest.fixture
-def tab(browser):
-    tab, troubles = browser.new_page(offline=True, viewport={"width": 1300, "height": 1400}), []
-    tab.on("pageerror", lambda error: troubles.append(error))
-    tab.on("console", lambda message: message.type == "error" and troubles.append(message.text))
-    tab.on("request", lambda request: request.resource_type != "document" and troubles.append(request.url))
-    yield tab
-    tab.close()
-    assert not troubles
 
 
 def click_cell(tab, grid, shape, place):
@@ -170,6 +148,7 @@ def test_every_cell_of_1_2_and_3_axes_can_be_clicked(toy_run, tab):
     tab.goto((toy_run / "report.html").as_uri())
     assert tab.inner_text("h1") == HOSTILE_NAME and tab.locator("h1 *").count() == 0
     assert all(map(tab.is_hidden, ("#player", "#yardstick", "#confirmed")))
+    assert tab.inner_text("#unanimated") == "No animation: the task 'walker' has no method `draw`."
     for grid, shape in enumerate(TOY_GRIDS.shapes):
         for cell, place in sorted(enumerate(np.ndindex(shape)), key=lambda item: item[1][2:]):
             if place[:2] == (0, 0) and len(shape) == 3:
@@ -183,7 +162,7 @@ def test_every_cell_of_1_2_and_3_axes_can_be_clicked(toy_run, tab):
                 assert heading.endswith("empty")
 
 
-def test_a_click_plays_that_elite(walker_run, tab, tmp_path):
+def test_a_click_plays_that_elite(walker_run, tab, tmp_path, no_figures):
     elites = read_elites(RunFolder(walker_run))
     tab.goto(mc.write_report(walker_run, tmp_path).as_uri())
     assert tab.inner_text("#chosen").endswith("fitness 6")
@@ -198,7 +177,7 @@ def test_a_click_plays_that_elite(walker_run, tab, tmp_path):
         shown = float(re.search(r"return (\S+)", tab.inner_text("#episode"))[1])
         assert shown == pytest.approx(truth.rewards.sum(), abs=0.06)
         steps = [*range(0, len(truth.poses), 2), len(truth.poses) - 1]
-        played = tab.evaluate("steps => steps.map(step => player.poses(step))", steps)
+        played = tab.evaluate("steps => steps.map(step => player.painter.poses(player.frame(step)))", steps)
         errors = np.abs(played - truth.poses[steps])
         assert errors[:, 0].max() < 0.01 and errors[..., 2].max() < 0.01
         # The player keeps limbs on their joints, which Box2D's impacts part for a moment.
@@ -226,7 +205,7 @@ def restless_films(count, steps):
 def test_2500_long_episodes_in_25_grids_fit_in_15_megabytes(toy_run, tmp_path, monkeypatch):
     settings = Settings(steps=10_000, hidden=(1,), grids=((10, 10),) * 25)
     made_up_run(tmp_path, settings, np.arange(2500), toy_run / "metrics.csv")
-    monkeypatch.setattr(page, "film", lambda task, genomes, _: restless_films(len(genomes), task.steps))
+    monkeypatch.setattr(animation, "film", lambda task, genomes, _: restless_films(len(genomes), task.steps))
     content = mc.write_report(tmp_path).read_bytes()
     assert len(content) < 15_000_000
     packed = json.loads(re.search(rb'type="application/json">(.*?)</script>', content)[1])["reel"]
@@ -237,7 +216,7 @@ def test_2500_long_episodes_in_25_grids_fit_in_15_megabytes(toy_run, tmp_path, m
     ("steps", "stride", "shown"), [(1, 2, 1), (300, 2, 300), (600, 3, 600), (2000, 4, 857)]
 )
 def test_films_lose_frames_before_they_lose_their_end(steps, stride, shown):
-    packed = reel.pack(restless_films(10, steps), 10, steps, room=21_000)
+    packed = reel.pack([reel.Track(np.eye(steps, 7), steps)] * 10, 10, steps, room=21_000, finest=2)
     assert (packed["stride"], packed["shownSteps"]) == (stride, shown)
     assert len(json.dumps(packed["films"], separators=(",", ":"))) <= 21_000
     assert np.frombuffer(base64.b64decode(packed["films"][0]), "<f4", 2).tolist() == [steps, steps]
@@ -249,6 +228,17 @@ def test_films_keep_their_order_across_batches():
     early = np.array([each.poses[8] for each in films])
     np.testing.assert_allclose(early, early[np.arange(BATCH + 3) % 3], atol=1e-3)
     assert np.abs(early[0] - early[1]).max() > 0.05
+
+
+@pytest.mark.parametrize("kernel", [False, True])
+def test_filming_uses_the_gpu_kernel_if_the_task_does(monkeypatch, kernel):
+    def run_episodes(policy, genomes, *_, steps, **__):
+        return jnp.full((len(genomes), steps, 16), float(wants_kernel())), jnp.ones(len(genomes), int)
+
+    monkeypatch.setattr(walker_film, "run_episodes", run_episodes)
+    task = mc.tasks.BipedalWalker(steps=13, hidden=(1,), gpu_kernel=kernel)
+    (filmed,) = film(task, np.zeros((1, task.genome_size)), Course(np.zeros(200), 0.0))
+    assert filmed.rewards.tolist() == [kernel]
 
 
 def test_a_replay_in_gymnasium_is_the_episode_of_that_seed(walker_run, tmp_path, capsys):
@@ -322,7 +312,7 @@ def test_a_bad_replay_gets_one_line(walker_run, capsys, monkeypatch, options, ca
 
 def test_a_task_that_cannot_draw_itself_has_no_replay(toy_run, capsys, monkeypatch):
     use_toys(monkeypatch.setattr)
-    assert "only walkers" in refusal(capsys, "replay", toy_run)
+    assert "has no method `draw`" in refusal(capsys, "replay", toy_run)
 
 
 class Trap:

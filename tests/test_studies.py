@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from toy import use_toys
+from toy import Toy, use_toys
 
 import mcaurora_jax as mc
 from mcaurora_jax.cli import main
@@ -55,7 +55,7 @@ def snapshot(folder):
 
 def invent_run(path, settings, score):
     """The three small files of a finished run, with the same `score` in every measure."""
-    RunFolder(path).create(settings)
+    RunFolder(path).create(settings, Toy())
     summary = dict.fromkeys(mc.Statistics._fields, score) | {"yardstick": {"cqd": -score}}
     RunFolder(path).write_json("summary.json", summary)
 
@@ -119,8 +119,8 @@ def test_the_kl_matrix_matches_plain_loops(study):
 
 def test_elites_are_evaluated_again_for_a_run_of_another_task(study, tmp_path):
     shutil.copytree(study / "hardcoded-4", tmp_path / "longer")
-    config = tmp_path / "longer/seed0/config.toml"
-    config.write_text(config.read_text().replace("episodes = 5", "episodes = 6"))
+    longer = RunFolder(tmp_path / "longer/seed0")
+    longer.create(replace(longer.read_settings(), episodes=6), Toy(episodes=6))
     matrix = mc.compare(study, tmp_path).kl_coverage
     # The toy's features are exact, so fresh ones give what the stored ones give.
     assert matrix["qt-reco-4-ns", "longer"] == matrix["qt-reco-4-ns", "hardcoded-4"]
@@ -137,7 +137,7 @@ def test_groups_get_their_means_deviations_and_exact_p_values(tmp_path):
     for seed in range(3):
         invent_run(tmp_path / f"tied/seed{seed}", replace(PRESETS["reco-4"], seed=seed), 0)
     shutil.copytree(tmp_path / "a0", tmp_path / "copy")
-    RunFolder(tmp_path / "unfinished").create(PRESETS["quick"])
+    RunFolder(tmp_path / "unfinished").create(PRESETS["quick"], Toy())
 
     comparison = mc.compare(tmp_path, tmp_path / "a1")
     first, second, third = comparison.groups
@@ -166,6 +166,17 @@ def test_names_stay_text_and_an_earlier_comparison_is_kept(study, tmp_path, caps
     before = snapshot(tmp_path)
     assert main(command) == 2
     assert snapshot(tmp_path) == before
+
+
+def test_runs_of_different_tasks_are_not_compared(tmp_path):
+    invent_run(tmp_path / "first", PRESETS["reco-4"], 1)
+    invent_run(tmp_path / "arm", replace(PRESETS["reco-4"], task="arm"), 1)
+    invent_run(tmp_path / "edited", replace(PRESETS["reco-4"], seed=1), 1)
+    RunFolder(tmp_path / "edited").create(replace(PRESETS["reco-4"], seed=1), Toy(genome_size=9))
+    with pytest.raises(ValueError, match=r"first is a run of 'walker' and .*arm of 'arm'"):
+        mc.compare(tmp_path / "first", tmp_path / "arm")
+    with pytest.raises(ValueError, match=r"first has genome_size=8, not 9 as in .*edited"):
+        mc.compare(tmp_path / "first", tmp_path / "edited")
 
 
 def test_another_tools_run_file_is_named(tmp_path):

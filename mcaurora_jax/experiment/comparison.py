@@ -12,9 +12,11 @@ import numpy as np
 
 from mcaurora_jax.errors import reading
 from mcaurora_jax.experiment.coverage_matrix import kl_matrix
+from mcaurora_jax.experiment.facts import TaskFacts
 from mcaurora_jax.experiment.folder import CHECKPOINT, METRICS, RECORD, SUMMARY, RunFolder
 from mcaurora_jax.experiment.presets import PRESETS
 from mcaurora_jax.experiment.results import read_metrics, read_summary
+from mcaurora_jax.experiment.saved_task import task_settings
 from mcaurora_jax.experiment.settings import Settings, as_typed
 from mcaurora_jax.experiment.sweep import seed_folder
 from mcaurora_jax.metrics import Statistics, Yardstick
@@ -39,6 +41,7 @@ class Spread(NamedTuple):
 class FinishedRun(NamedTuple):
     folder: RunFolder
     settings: Settings
+    task: TaskFacts
     scores: dict[str, float]
     """Each of `MEASURES`, or NaN where the run has none."""
 
@@ -67,14 +70,18 @@ class Comparison:
         return {name: {key: each[key] for key in keys} for name, each in shared.items()}
 
 
-def compare(*paths: str | Path, kl: bool = True) -> Comparison:
+def compare(*paths: str | Path, kl: bool = True, trust: bool = False) -> Comparison:
     """Compare the finished runs in or below `paths`. Runs that differ only in their seed form a group.
 
-    With `kl`, this reads every checkpoint, and evaluates elites again for a run whose task was set otherwise.
+    All must be of one task. With `kl`, this reads every checkpoint, and evaluates elites again for a run
+    whose task was set otherwise. Entries that need a user's own task or Flax modules are left out, unless
+    `trust` allows importing them, which runs their code.
     """
     notes: list[str] = []
     by_search: dict[Settings, list[FinishedRun]] = {}
-    for run in _finished_runs(paths, notes):
+    finished = list(_finished_runs(paths, notes))
+    _check_one_task(finished)
+    for run in finished:
         group = by_search.setdefault(_search_of(run.settings), [])
         twins = [other.folder.path for other in group if other.settings.seed == run.settings.seed]
         if twins:
@@ -95,7 +102,9 @@ def compare(*paths: str | Path, kl: bool = True) -> Comparison:
             (first, second): {key: _rank_test(values[first][key], values[second][key]) for key in MEASURES}
             for first, second in itertools.combinations([name for name in groups if len(groups[name]) > 1], 2)
         },
-        kl_coverage=_kl_by_group(_holding(groups, CHECKPOINT, "KL coverage", notes)) if kl else {},
+        kl_coverage=_kl_by_group(_holding(groups, CHECKPOINT, "KL coverage", notes), trust, notes)
+        if kl
+        else {},
         curves={name: _curves(runs) for name, runs in _holding(groups, METRICS, "curves", notes).items()},
         notes=notes,
     )
@@ -123,7 +132,24 @@ def _finished_runs(paths: Iterable[str | Path], notes: list[str]) -> Iterator[Fi
                 f"yardstick_{key}": value for key, value in dict(summary["yardstick"] or {}).items()
             }
             scores = {key: math.nan if flat.get(key) is None else float(flat[key]) for key in MEASURES}
-        yield FinishedRun(folder, settings, scores)
+        yield FinishedRun(folder, settings, folder.read_facts(), scores)
+
+
+def _check_one_task(runs: list[FinishedRun]) -> None:
+    """Scores on different tasks share no scale. A user's task may also have been edited between runs."""
+    first_with: dict[tuple[Any, ...], FinishedRun] = {}
+    for run in runs:
+        if run.settings.task != runs[0].settings.task:
+            raise ValueError(
+                f"{runs[0].folder.path} is a run of {runs[0].settings.task!r} and {run.folder.path} of "
+                f"{run.settings.task!r}; compare the runs of one task at a time"
+            )
+        like = first_with.setdefault(task_settings(run.settings), run)
+        if difference := like.task.first_difference(run.task):
+            raise ValueError(
+                f"the task changed between two runs: {like.folder.path} has {difference} as in "
+                f"{run.folder.path}; compare the runs of one task at a time"
+            )
 
 
 def _search_of(settings: Settings) -> Settings:
@@ -171,9 +197,14 @@ def _holding(
     return {name: runs for name, runs in kept.items() if runs}
 
 
-def _kl_by_group(groups: Mapping[str, list[FinishedRun]]) -> dict[tuple[str, str], Spread]:
-    matrix = kl_matrix([run.folder for runs in groups.values() for run in runs])
+def _kl_by_group(
+    groups: Mapping[str, list[FinishedRun]], trust: bool, notes: list[str]
+) -> dict[tuple[str, str], Spread]:
+    matrix, remarks = kl_matrix([run.folder for runs in groups.values() for run in runs], trust)
     owners = np.array([name for name, runs in groups.items() for _ in runs])
+    notes += dict.fromkeys(f"KL coverage in the descriptors of {owners[run]} {text}" for run, text in remarks)
+    if np.isnan(matrix).all():
+        return {}
     return {
         (row, column): _spread(_existing(matrix[np.ix_(owners == row, owners == column)]))
         for row, column in itertools.product(groups, repeat=2)

@@ -9,14 +9,18 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 import tomli_w
 from filelock import FileLock, Timeout
 
 from mcaurora_jax.errors import BadInput, as_bad_input, reading
+from mcaurora_jax.experiment.facts import TaskFacts
 from mcaurora_jax.experiment.settings import Settings
+
+if TYPE_CHECKING:  # It imports JAX, which the command line puts off.
+    from mcaurora_jax.types import Task
 
 FORMAT = 1
 
@@ -57,8 +61,13 @@ class RunFolder:
         elif difference := self.read_settings().first_difference(settings):
             raise ValueError(f"{self.path} holds a run with {difference}; choose another --out")
 
+    def check_task(self, task: "Task") -> None:
+        """Raise a ValueError unless `task` states the facts that it did when the run began."""
+        if difference := self.read_facts().first_difference(TaskFacts.of(task)):
+            raise ValueError(f"the task has changed since {self.path} began with {difference}")
+
     @contextmanager
-    def claimed(self, settings: Settings) -> Iterator[None]:
+    def claimed(self, settings: Settings, task: "Task") -> Iterator[None]:
         """Keep other commands out, and create the run unless it is there already."""
         with ExitStack() as stack:
             if self.writable:
@@ -69,20 +78,22 @@ class RunFolder:
                     raise BadInput(f"{self.path} is in use by another run") from None
                 with as_bad_input():
                     self.check_free_for(settings)
-                if not self.holds(RECORD):
-                    self.create(settings)
+                    if self.holds(RECORD):
+                        self.check_task(task)
+                    else:
+                        self.create(settings, task)
             yield
 
-    def create(self, settings: Settings) -> None:
+    def create(self, settings: Settings, task: "Task") -> None:
+        facts = TaskFacts.of(task).as_json()
         if self.writable:
             self.path.mkdir(parents=True, exist_ok=True)
         self.write(CONFIG, tomli_w.dumps(asdict(settings)).encode())
         versions = {
             name: version(name) for name in ("mcaurora_jax", "jax", "jaxlib", "flax", "optax", "numpy")
         }
-        self.write_json(
-            RECORD, {"format": FORMAT, "versions": {"python": platform.python_version(), **versions}}
-        )
+        versions = {"python": platform.python_version(), **versions}
+        self.write_json(RECORD, {"format": FORMAT, "versions": versions, "task": facts})
 
     def read_settings(self) -> Settings:
         if not self.holds(RECORD):
@@ -92,6 +103,10 @@ class RunFolder:
         if found != FORMAT:
             raise ValueError(f"{self.path} has format {found}, and this mcaurora_jax reads format {FORMAT}")
         return Settings().changed_by_file(self.path / CONFIG)
+
+    def read_facts(self) -> TaskFacts:
+        with reading(self.path / RECORD):
+            return TaskFacts(**json.loads((self.path / RECORD).read_bytes())["task"])
 
     def write(self, name: str, content: bytes) -> None:
         if self.writable:

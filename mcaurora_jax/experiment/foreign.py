@@ -36,7 +36,9 @@ def read_archive(
     if path.suffix.lower() == ".npz":
         return _filled(path, _from_npz(path, fitness_names, descriptors, container))
     if container is not None:
-        raise ValueError("--container picks a grid from a run's elites.npz, and does not apply to a table")
+        raise ValueError(
+            "--container picks a container from a run's elites.npz, and does not apply to a table"
+        )
     with reading(path):
         try:
             text = path.read_text(encoding="utf-8-sig")
@@ -74,7 +76,13 @@ def _from_npz(
         rows = np.ones(len(fitness), bool) if container is None else arrays["container"] == container
         if container is None and not descriptor_names and len(np.unique(arrays.get("container", []))) > 1:
             raise ValueError("its containers each have descriptors of their own; pick one with --container")
-        return Archive(fitness.ravel()[rows], np.column_stack(parts)[rows])
+        places = np.column_stack(parts)[rows]
+        if container is not None and not descriptor_names and len(places):
+            # A run pads its narrower containers with zeros.
+            places = places[:, : np.flatnonzero(places.any(0)).max(initial=0) + 1]
+        if not places.shape[1]:
+            raise ValueError("the descriptors have no columns")
+        return Archive(fitness.ravel()[rows], places)
 
 
 def _from_table(text: str, fitness_names: Sequence[str], descriptor_names: Sequence[str]) -> Archive:

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mcaurora_jax.errors import suggestion
+from mcaurora_jax.experiment.facts import TaskFacts
 from mcaurora_jax.experiment.folder import RunFolder
 from mcaurora_jax.experiment.results import SavedElites
-from mcaurora_jax.experiment.saved_search import read_search
-from mcaurora_jax.experiment.settings import suggestion
+from mcaurora_jax.experiment.saved_search import noun, read_search
 from mcaurora_jax.metrics import best_within, pareto_front
-from mcaurora_jax.types import Task
 
 Target = Sequence[float] | Mapping[str, float]
 
@@ -33,9 +33,9 @@ class Match(NamedTuple):
 def best_near(folder: str | Path, target: Target, tolerance: float, container: int | None = None) -> Match:
     """The fittest elite of a run within `tolerance` of `target`. If there is none, raise a ValueError.
 
-    `target` is a descriptor in one grid, such as `[0.2, 0.7]`, or values of hand features, such as
+    `target` is a descriptor in one container, such as `[0.2, 0.7]`, or values of hand features, such as
     `{"hull_x": 12}`. Distance is Euclidean, with each axis scaled so that its range is 1 long.
-    `container` picks the grid: by default the first for a descriptor, and all of them for features.
+    `container` picks one: by default the first for a descriptor, and all of them for features.
     """
     if not 0 <= tolerance < np.inf:
         raise ValueError(f"tolerance must be finite and at least 0, not {tolerance}")
@@ -53,7 +53,7 @@ def front_near(folder: str | Path, target: Target, container: int | None = None)
 class _Asked(NamedTuple):
     elites: SavedElites
     fitness: np.ndarray
-    """[N], −inf for the elites of other grids."""
+    """[N], −inf for the elites of other containers."""
     places: np.ndarray
     offsets: np.ndarray
     """[N, axes], scaled and seen from the target."""
@@ -75,27 +75,32 @@ class _Asked(NamedTuple):
 
 
 def _ask(path: str | Path, target: Target, container: int | None) -> _Asked:
-    settings, algo, elites = read_search(RunFolder(Path(path)))
-    if container is not None and not 0 <= container < len(settings.grids):
-        raise ValueError(f"container must be from 0 to {len(settings.grids) - 1}, not {container}")
+    search = read_search(RunFolder(Path(path)))
+    settings, task, containers, elites = search
+    if container is not None:
+        search.check_container(container)
     values = np.array(list(target.values() if isinstance(target, Mapping) else target), float)
     if not values.size or not np.isfinite(values).all():
         raise ValueError(f"the target must be one or more finite numbers, not {target}")
     if isinstance(target, Mapping):
-        task = algo.task
         columns = [_feature_column(task, name) for name in target]
         places, spans = elites.features[:, columns], np.ptp(task.feature_ranges, axis=1)[columns]
+        if not (np.isfinite(spans) & (spans > 0)).all():
+            raise ValueError(f"each of {', '.join(target)} needs a finite range to measure distance in")
     else:
         container = container or 0
-        axes = len(settings.grids[container])
-        if values.shape != (axes,) or ((values < 0) | (values > 1)).any():
-            raise ValueError(f"a target in grid {container} is {axes} numbers from 0 to 1, not {target}")
+        axes, bounded = containers.dimensions[container], settings.containers != "unstructured"
+        if values.shape != (axes,) or (bounded and ((values < 0) | (values > 1)).any()):
+            numbers = f"{axes} numbers" + " from 0 to 1" * bounded
+            raise ValueError(f"a target in {noun(containers)} {container} is {numbers}, not {target}")
         places, spans = elites.descriptors[:, :axes], np.ones(axes)
     eligible = (elites.container == container) | (container is None)
     return _Asked(elites, np.where(eligible, elites.fitness, -np.inf), places, (places - values) / spans)
 
 
-def _feature_column(task: Task, name: str) -> int:
+def _feature_column(task: TaskFacts, name: str) -> int:
+    if not task.feature_names:
+        raise ValueError("this run's task has no hand features; give the target as a descriptor")
     if name not in task.feature_names:
         hint = suggestion(name, task.feature_names) or f"; choose from {', '.join(task.feature_names)}"
         raise ValueError(f"unknown feature {name!r}{hint}")

@@ -32,7 +32,7 @@ def read_elites(folder: RunFolder) -> SavedElites:
     with open_arrays(folder.path / ELITES) as arrays:
         elites = SavedElites(*(arrays[name] for name in SavedElites._fields))
     if not len(elites.fitness):
-        raise ValueError(f"{folder.path} has no elites: no cell of its grids is filled")
+        raise ValueError(f"{folder.path} has no elites: no cell of its containers is filled")
     return elites
 
 

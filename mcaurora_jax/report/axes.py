@@ -1,16 +1,17 @@
-"""What the grids' axes have in common, with each other and with the hand features."""
+"""What the containers' axes have in common, with each other and with the hand features."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from mcaurora_jax.containers import Grids
+from mcaurora_jax.containers.layout import Containers
 from mcaurora_jax.experiment.results import SavedElites
+from mcaurora_jax.experiment.saved_search import noun
 
 
-def axis_names(grids: Grids) -> list[str]:
-    """One for each axis of each grid, in the order of every array here."""
-    return [f"grid {grid}, axis {axis}" for grid, axes in enumerate(grids.dimensions) for axis in range(axes)]
+def axis_names(containers: Containers) -> list[str]:
+    """One for each axis of each container, in the order of every array here."""
+    return [f"{noun(containers)} {index}, axis {axis}" for index, axis in np.argwhere(containers.has_axis)]
 
 
 def distinct_solutions(elites: SavedElites) -> tuple[np.ndarray, np.ndarray]:
@@ -24,13 +25,13 @@ def axis_correlations(elites: SavedElites, distinct: np.ndarray) -> np.ndarray:
     return _correlations(elites.all_descriptors[distinct], elites.all_descriptors[distinct])
 
 
-def axis_meanings(grids: Grids, elites: SavedElites) -> np.ndarray:
-    """[axes, features]: Spearman's correlation, over the elites of the axis's own grid."""
+def axis_meanings(containers: Containers, elites: SavedElites) -> np.ndarray:
+    """[axes, features]: Spearman's correlation, over the elites of the axis's own container."""
     from scipy.stats import rankdata  # Too slow to import with the package.
 
     meanings = []
-    for grid, axes in enumerate(grids.dimensions):
-        own = elites.container == grid
+    for index, axes in enumerate(containers.dimensions):
+        own = elites.container == index
         ranks = (
             rankdata(values, axis=0) for values in (elites.descriptors[own, :axes], elites.features[own])
         )
@@ -38,8 +39,10 @@ def axis_meanings(grids: Grids, elites: SavedElites) -> np.ndarray:
     return np.concatenate(meanings)
 
 
-def axis_captions(grids: Grids, meanings: np.ndarray, feature_names: Sequence[str]) -> list[list[str]]:
-    """For each axis of each grid, its number and the feature that it follows most closely."""
+def axis_captions(
+    containers: Containers, meanings: np.ndarray, feature_names: Sequence[str]
+) -> list[list[str]]:
+    """For each axis of each container, its number and the feature that it follows most closely."""
 
     def caption(axis: int, meaning: np.ndarray) -> str:
         if np.isnan(meaning).all():
@@ -47,13 +50,13 @@ def axis_captions(grids: Grids, meanings: np.ndarray, feature_names: Sequence[st
         closest = int(np.nanargmax(np.abs(meaning)))
         return f"axis {axis}: {feature_names[closest]} ({meaning[closest]:+.2f})"
 
-    by_grid = np.split(meanings, np.cumsum(grids.dimensions)[:-1])
-    return [[caption(axis, meaning) for axis, meaning in enumerate(rows)] for rows in by_grid]
+    by_container = np.split(meanings, np.cumsum(containers.dimensions)[:-1])
+    return [[caption(axis, meaning) for axis, meaning in enumerate(rows)] for rows in by_container]
 
 
 def _correlations(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Between the columns of `first [N, A]` and `second [N, B]`: [A, B], with NaN for a constant column."""
-    if len(first) < 3:  # Any two points lie on a line.
+    if len(first) < 3 or not second.size:  # Any two points lie on a line.
         return np.full((first.shape[1], second.shape[1]), np.nan)
     with np.errstate(invalid="ignore", divide="ignore"):
         return np.corrcoef(first, second, rowvar=False)[: first.shape[1], first.shape[1] :]

@@ -1,13 +1,15 @@
 """The curves of a run, and tables of correlations."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from mcaurora_jax.text import printable
 
 _PANELS: dict[str, dict[str, str | None]] = {
     "QD-score": {"qd_score": "all cells", "unique_qd_score": "unique"},
@@ -18,17 +20,24 @@ _PANELS: dict[str, dict[str, str | None]] = {
     "Descriptor correlation": {"descriptor_correlation": None},
     "CQD over the hand features": {"cqd": None},
 }
-_LINES: tuple[dict[str, Any], ...] = ({"color": "#3b5bdb"}, {"color": "#e8830c", "linestyle": "--"})
+_ACCEPTANCE = "acceptance_"
+_COLOURS = "#3b5bdb", "#e8830c", "#2f9e44", "#d6336c", "#1098ad", "#7048e8", "#5c4033"
+_DASHES = "-", "--", "-."
 _MOST_PRINTED_COLUMNS = 18
 
 
 def curves_figure(metrics: Mapping[str, np.ndarray], depot_size: int) -> Figure:
     """Plot the columns of `metrics.csv`. A panel with nothing to show is left out."""
     metrics = {**metrics, "depot_size": np.minimum(metrics["depot_additions"], depot_size)}
+    emitters = {
+        name: printable(name.removeprefix(_ACCEPTANCE)) for name in metrics if name.startswith(_ACCEPTANCE)
+    }
+    # The initial population is kept whole, so its row says nothing of an emitter.
+    metrics |= {name: np.where(metrics["generation"] > 0, 100 * metrics[name], np.nan) for name in emitters}
     known = {name for name, values in metrics.items() if np.isfinite(values).any()}
     panels = {
         title: {name: label for name, label in lines.items() if name in known}
-        for title, lines in _PANELS.items()
+        for title, lines in {**_PANELS, "Children accepted, by emitter (%)": emitters}.items()
         if known.intersection(lines)
     }
     evaluations = metrics["evaluations"]
@@ -40,18 +49,21 @@ def curves_figure(metrics: Mapping[str, np.ndarray], depot_size: int) -> Figure:
         axes = figure.add_subplot(
             rows, 3, index + 1, xlabel="evaluations", sharex=next(iter(figure.axes), None)
         )
-        for (name, label), style in zip(lines.items(), _LINES, strict=False):
+        curves = []
+        for name, colour, dashes in zip(lines, itertools.cycle(_COLOURS), itertools.cycle(_DASHES)):
             logged = np.isfinite(metrics[name])
-            marker = "o" if logged.sum() == 1 or not logged.all() else None
-            axes.plot(evaluations[logged], metrics[name][logged], label=label, marker=marker, ms=4, **style)
+            sparse = logged.sum() == 1 or not (logged.all() or name in emitters)
+            style = dashes + "o" * bool(sparse)
+            curves += axes.plot(evaluations[logged], metrics[name][logged], style, color=colour, ms=4)
         marks = [axes.axvline(at, color="0.55", linestyle=":", linewidth=1, zorder=0) for at in retrainings]
         axes.set_title(title, loc="left", fontweight="bold")
         axes.xaxis.set(
             major_formatter=EngFormatter(sep=""), major_locator=MaxNLocator(6, integer=True, min_n_ticks=1)
         )
         axes.spines[["top", "right"]].set_visible(False)
-        if len(lines) > 1:
-            axes.legend(frameon=False)
+        if len(lines) > 1 or emitters.keys() & lines.keys():
+            for text in axes.legend(curves, lines.values(), frameon=False).get_texts():
+                text.set_parse_math(False)
     if marks:
         figure.legend(marks[:1], ["retraining"], loc="outside upper right", frameon=False)
     return figure
@@ -61,7 +73,7 @@ def correlation_figure(values: np.ndarray, rows: Sequence[str], columns: Sequenc
     """Draw `values [rows, columns]` in [−1, 1], with NaN in grey."""
     printed = len(columns) <= _MOST_PRINTED_COLUMNS
     width, height = (0.55, 0.34) if printed else (0.17, 0.17)
-    figure = Figure(figsize=(2.6 + width * len(columns), 1.6 + height * len(rows)), layout="constrained")
+    figure = Figure(figsize=(3.1 + width * len(columns), 1.9 + height * len(rows)), layout="constrained")
     axes = figure.add_subplot()
     colours = colormaps["RdBu_r"].with_extremes(bad="0.85")
     image = axes.imshow(values, cmap=colours, vmin=-1, vmax=1, aspect="auto", interpolation="none")

@@ -10,8 +10,9 @@ from matplotlib.ticker import EngFormatter
 
 from mcaurora_jax.experiment.comparison import Comparison
 from mcaurora_jax.experiment.folder import RunFolder
-from mcaurora_jax.report.comparison_tables import in_csv, in_markdown, printable
+from mcaurora_jax.report.comparison_tables import in_csv, in_markdown
 from mcaurora_jax.report.pictures import figure_bytes
+from mcaurora_jax.text import printable
 
 FILES = (
     "comparison.md",

@@ -13,25 +13,27 @@ from rich.text import Text
 
 from mcaurora_jax.experiment.comparison import MEASURES, Comparison, Spread
 from mcaurora_jax.experiment.settings import as_typed
+from mcaurora_jax.report.tables import walking_score_label
+from mcaurora_jax.text import printable
 
-# For each measure, its heading and its decimals. Table 3 keeps the paper's order.
-_TABLE_3 = {
+# For each measure, its heading and its decimals, or None for a fitness. Table 3 keeps the paper's order.
+_Measures = dict[str, tuple[str, int | None]]
+_TABLE_3: _Measures = {
     "unique_qd_score": ("Unique QD-score", 1),
     "unique_coverage": ("Unique coverage (%)", 1),
     "qd_score": ("QD-score", 1),
     "coverage": ("Coverage (%)", 1),
-    "best_fitness": ("Best fitness", 2),
+    "best_fitness": ("Best fitness", None),
     "descriptor_correlation": ("Descriptor correlation", 3),
     "redundancy": ("Redundancy", 3),
 }
-_YARDSTICK = {
+_YARDSTICK: _Measures = {
     "yardstick_qd_score": ("QD-score", 1),
     "yardstick_coverage": ("Coverage (%)", 1),
     "yardstick_cqd": ("CQD", 3),
-    "yardstick_best_fitness": ("Best fitness", 2),
-    "yardstick_walking_score": ("Walking score", 0),
-    "descriptor_repeatability": ("Descriptor repeatability", 3),
+    "yardstick_best_fitness": ("Best fitness", None),
 }
+_REPEATABILITY: _Measures = {"descriptor_repeatability": ("Descriptor repeatability", 3)}
 
 
 class Sheet(NamedTuple):
@@ -48,7 +50,7 @@ def sheets(comparison: Comparison) -> Iterator[Sheet]:
     if keys := list(next(iter(settings.values()))):
         rows = [[name, *map(as_typed, each.values())] for name, each in settings.items()]
         yield Sheet("Settings that differ", ["Group", *keys], rows)
-    for title, measures in (("In each run's own grids", _TABLE_3), ("On the yardstick", _YARDSTICK)):
+    for title, measures in ("In each run's own containers", _TABLE_3), _fresh_measures(comparison):
         headings = [heading for heading, _ in measures.values()]
         rows = []
         for name, scores in comparison.scores.items():
@@ -72,6 +74,14 @@ def sheets(comparison: Comparison) -> Iterator[Sheet]:
         yield Sheet(
             "KL coverage of each row in each column's descriptors: 0 is alike", ["Group", *names], rows
         )
+
+
+def _fresh_measures(comparison: Comparison) -> tuple[str, _Measures]:
+    runs = [run for group in comparison.groups.values() for run in group]
+    if not any(run.task.feature_grids for run in runs):
+        return "On fresh episodes", _REPEATABILITY
+    label = walking_score_label(runs[0].settings.task).capitalize()
+    return "On the yardstick", _YARDSTICK | {"yardstick_walking_score": (label, 0)} | _REPEATABILITY
 
 
 def in_terminal(sheet: Sheet) -> Table:
@@ -133,18 +143,15 @@ def in_csv(comparison: Comparison) -> dict[str, str]:
     }
 
 
-def printable(text: str) -> str:
-    """Spell out line breaks and the control codes that a terminal would obey."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
-
-
 def _entries(table: Mapping[Any, Mapping[str, Any]]) -> Iterator[tuple[Any, str, Any]]:
     return ((row, key, value) for row, values in table.items() for key, value in values.items())
 
 
-def _spread(spread: Spread, decimals: int, expected_runs: int | None = None) -> str:
+def _spread(spread: Spread, decimals: int | None, expected_runs: int | None = None) -> str:
     if not spread.runs:
         return "–"
+    if decimals is None:  # A fitness may have any scale.
+        decimals = max(2, 2 - math.floor(math.log10(max(abs(spread.mean), spread.deviation) or 1)))
     text = f"{spread.mean:.{decimals}f}" + (f" ± {spread.deviation:.{decimals}f}" if spread.runs > 1 else "")
     return text if expected_runs in (None, spread.runs) else f"{text} (of {spread.runs})"
 

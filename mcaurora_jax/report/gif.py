@@ -1,42 +1,77 @@
-"""A walker's episode as an animated GIF."""
+"""A walker's episode, or what a task drew, as an animated GIF."""
 
 import io
+import itertools
 import math
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from mcaurora_jax.physics import terrain
 from mcaurora_jax.physics.bodies import HULL, TIME_STEP
-from mcaurora_jax.report import scene
+from mcaurora_jax.report import scene, sketches
 from mcaurora_jax.tasks.walker_film import Film
 
 _PIXELS_PER_METRE = 60
 _OVERSAMPLING = 2  # Pillow draws without antialiasing.
 _SCALE = _PIXELS_PER_METRE * _OVERSAMPLING
+_SKETCH_WIDTH = 520 * _OVERSAMPLING
 _MOST_FRAMES = 1000  # Pillow holds them all in memory.
+_SHORTEST_FRAME = 0.04  # s. Browsers slow down GIFs that are much faster.
 _FINAL_PAUSE = 1000  # ms
 _TERRAIN_X = np.arange(terrain.POINTS) * terrain.SPACING
 
 
 def walking_gif(episode: Film, heights: np.ndarray) -> bytes:
     """Draw an `episode` on the terrain `heights [200]`, at its real speed."""
-    length = len(episode.rewards)
-    stride = max(
-        2, math.ceil(length / _MOST_FRAMES)
-    )  # Browsers slow down GIFs of more than 50 frames a second.
-    steps = range((length - 1) % stride, length, stride)
-    returns, palette = episode.rewards.cumsum(), _palette()
-    frames = []
-    for step in steps:
+    returns = episode.rewards.cumsum()
+
+    def frame(step: int) -> Image.Image:
         poses = episode.poses[step]
         caption = (
             f"{(step + 1) * TIME_STEP:.1f} s",
             f"{poses[HULL, 0] - scene.START_X:z.1f} m",
             f"return {returns[step]:z.1f}",
         )
-        frames.append(draw_frame(poses, heights, caption).quantize(palette=palette, dither=Image.Dither.NONE))
-    durations = [round(1000 * stride * TIME_STEP)] * (len(frames) - 1) + [_FINAL_PAUSE]
+        return draw_frame(poses, heights, caption)
+
+    names = dict.fromkeys([scene.SKY, scene.GROUND, scene.GRASS, *scene.PAINT.values()])
+    edges = [(name, scene.INK) for name in names] + [(scene.GRASS, scene.SKY), (scene.GRASS, scene.GROUND)]
+    return _animated(frame, len(returns), TIME_STEP, edges)
+
+
+def sketch_gif(frames: np.ndarray) -> bytes:
+    """Draw the lines `[frames, lines, points, 2]`, with a dot at each point, in one view of them all."""
+    corner, view = sketches.view_of(frames)
+    scale, radius = _SKETCH_WIDTH / view[0], 4 * _OVERSAMPLING
+    size = _SKETCH_WIDTH, round(view[1] * scale)
+    on_screen = (frames - corner) * [scale, -scale] + [0, size[1]]
+
+    def frame(step: int) -> Image.Image:
+        image = Image.new("RGB", size, scene.SKY)
+        pen = ImageDraw.Draw(image)
+        for line, colour in zip(on_screen[step], itertools.cycle(sketches.COLOURS)):
+            pen.line(line.ravel().tolist(), fill=colour, width=radius)
+            for x, y in line:
+                pen.ellipse([x - radius, y - radius, x + radius, y + radius], fill=colour)
+        return image.reduce(_OVERSAMPLING)
+
+    edges = [(colour, scene.SKY) for colour in sketches.COLOURS]
+    return _animated(frame, len(frames), sketches.FRAME_SECONDS, edges)
+
+
+def _animated(
+    frame: Callable[[int], Image.Image], length: int, time_step: float, edges: Iterable[tuple[str, str]]
+) -> bytes:
+    """A GIF of `length` steps at their real speed, where `edges` are the pairs of colours that meet."""
+    stride = max(round(_SHORTEST_FRAME / time_step), math.ceil(length / _MOST_FRAMES))
+    palette = _palette(edges)
+    frames = [
+        frame(step).quantize(palette=palette, dither=Image.Dither.NONE)
+        for step in range((length - 1) % stride, length, stride)
+    ]
+    durations = [round(1000 * stride * time_step)] * (len(frames) - 1) + [_FINAL_PAUSE]
     gif = io.BytesIO()
     frames[0].save(gif, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0)
     return gif.getvalue()
@@ -74,10 +109,8 @@ def draw_frame(poses: np.ndarray, heights: np.ndarray, caption: tuple[str, ...] 
     return image.reduce(_OVERSAMPLING)
 
 
-def _palette() -> Image.Image:
-    """The scene's colours and their blends at edges. One palette for all frames keeps the file small."""
-    names = dict.fromkeys([scene.SKY, scene.GROUND, scene.GRASS, *scene.PAINT.values()])
-    edges = [(name, scene.INK) for name in names] + [(scene.GRASS, scene.SKY), (scene.GRASS, scene.GROUND)]
+def _palette(edges: Iterable[tuple[str, str]]) -> Image.Image:
+    """The colours and their blends. One palette for all frames keeps the file small."""
     blends = [np.linspace(ImageColor.getrgb(start), ImageColor.getrgb(end), 5) for start, end in edges]
     palette = Image.new("P", (1, 1))
     palette.putpalette(np.unique(np.concatenate(blends).astype(np.uint8), axis=0).tobytes())

@@ -1,4 +1,4 @@
-"""One elite's episode as a GIF, and the same episode in Gymnasium."""
+"""One elite's episode as a GIF, and a walker's same episode in Gymnasium."""
 
 import os
 from collections.abc import Sequence
@@ -8,12 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mcaurora_jax.containers import Grids
 from mcaurora_jax.errors import check_seed
 from mcaurora_jax.experiment.folder import RunFolder
 from mcaurora_jax.experiment.query import Target, front_near
-from mcaurora_jax.experiment.saved_search import SavedSearch, read_search
+from mcaurora_jax.experiment.saved_search import SavedSearch, cell_shapes, noun, read_search
+from mcaurora_jax.experiment.saved_task import Unavailable
 from mcaurora_jax.experiment.settings import as_typed
-from mcaurora_jax.report.gif import walking_gif
+from mcaurora_jax.report.animation import animated_task
+from mcaurora_jax.report.gif import sketch_gif, walking_gif
+from mcaurora_jax.report.sketches import Drawable, sketches
 from mcaurora_jax.tasks.walker import BipedalWalker
 from mcaurora_jax.tasks.walker_film import Course, film
 
@@ -32,11 +36,11 @@ class Replay(NamedTuple):
     gif: Path
     container: int
     cell: tuple[int, ...]
-    """Its place along each axis."""
+    """Its place along each axis of a grid, or its number in another container."""
     fitness: float
     """From the evaluation that won the cell."""
-    episode: Episode
-    """The one in the GIF."""
+    episode: Episode | None
+    """The one in the GIF, if it is a walker's."""
     gymnasium: Episode | None
     """In Box2D, on the same terrain and after the same push."""
 
@@ -50,38 +54,50 @@ def replay(
     seed: int = 0,
     gymnasium: bool = False,
     out: str | os.PathLike | None = None,
+    trust: bool = False,
 ) -> Replay:
     """Film a new episode of one elite of the run in `folder`: the fittest, unless a cell or target is given.
 
     Args:
-        container: the grid to look in. By default the first for a cell or a descriptor, and otherwise all.
-        cell: a place along each axis of that grid, such as `(3, 12)`.
+        container: where to look. By default the first for a cell or a descriptor, and otherwise all.
+        cell: a place along each axis of a grid, such as `(3, 12)`, or a number in others, such as `(40,)`.
         target: picks the elite nearest to a descriptor, `[0.2, 0.7]`, or to features, `{"hull_x": 12}`.
-        seed: picks the terrain and the initial push.
-        gymnasium: also run the episode in Box2D. Both then use the terrain and push of Gymnasium's `seed`.
+        seed: picks a walker's terrain and initial push, or the key of `draw`.
+        gymnasium: also run a walker in Box2D. Both then use the terrain and push of Gymnasium's `seed`.
         out: the GIF's path. By default it goes into `folder`, named after the cell and seed.
+        trust: import the task that the run names, if it is not built in. That runs its code.
     """
     check_seed(seed)
     if out is not None and Path(out).suffix.lower() != ".gif":
         raise ValueError(f"out must be a file name that ends in .gif, not {out}")
     source = RunFolder(Path(folder))
     search = read_search(source)
-    task, elites = search.algo.task, search.elites
-    row = _chosen_row(source, search, container, cell, target)
-    if not isinstance(task, BipedalWalker):
-        raise ValueError(f"only walkers can be replayed, and this run's task is {type(task).__name__}")
+    elites, row = search.elites, _chosen_row(source, search, container, cell, target)
+    try:
+        task = animated_task(source, trust)
+    except Unavailable as reason:
+        raise ValueError(f"cannot animate this run: {reason}") from None
 
     container = int(elites.container[row])
-    cell = tuple(map(int, np.unravel_index(elites.cell[row], search.settings.grids[container])))
-    name = f"grid{container}-cell{'x'.join(map(str, cell))}-seed{seed}{'-gymnasium' * gymnasium}.gif"
-    path = Path(out or source.path / name)
-    course, reference = (
-        _in_box2d(task, elites.genomes[row], seed) if gymnasium else (Course.random(seed), None)
-    )
+    cell = tuple(map(int, np.unravel_index(elites.cell[row], cell_shapes(search.containers)[container])))
+    place = f"{noun(search.containers)}{container}-cell{as_typed(cell, 'x')}"
+    path = Path(out or source.path / f"{place}-seed{seed}{'-gymnasium' * gymnasium}.gif")
+    gif, episode, reference = _filmed(task, elites.genomes[row], seed, gymnasium)
     path.parent.mkdir(parents=True, exist_ok=True)
-    (filmed,) = film(task, elites.genomes[[row]], course)
-    RunFolder(path.parent).write(path.name, walking_gif(filmed, course.heights))
-    return Replay(path, container, cell, float(elites.fitness[row]), Episode.of(filmed.rewards), reference)
+    RunFolder(path.parent).write(path.name, gif)
+    return Replay(path, container, cell, float(elites.fitness[row]), episode, reference)
+
+
+def _filmed(
+    task: Drawable | BipedalWalker, genome: np.ndarray, seed: int, gymnasium: bool
+) -> tuple[bytes, Episode | None, Episode | None]:
+    if not isinstance(task, BipedalWalker):
+        if gymnasium:
+            raise ValueError("only the walker can be replayed in Gymnasium")
+        return sketch_gif(*sketches(task, genome[None], seed)), None, None
+    course, reference = _in_box2d(task, genome, seed) if gymnasium else (Course.random(seed), None)
+    (filmed,) = film(task, genome[None], course)
+    return walking_gif(filmed, course.heights), Episode.of(filmed.rewards), reference
 
 
 def _chosen_row(
@@ -91,7 +107,7 @@ def _chosen_row(
     cell: Sequence[int] | None,
     target: Target | None,
 ) -> int:
-    elites, shapes = search.elites, search.settings.grids
+    elites = search.elites
     if target is not None:
         if cell is not None:
             raise ValueError("give a cell or a target, not both")
@@ -99,25 +115,22 @@ def _chosen_row(
     if container is None and cell is None:
         return int(elites.fitness.argmax())
     container = container or 0
-    if not 0 <= container < len(shapes):
-        raise ValueError(f"container must be from 0 to {len(shapes) - 1}, not {container}")
-    rows, shape = np.flatnonzero(elites.container == container), shapes[container]
+    search.check_container(container)
+    name, shape = f"{noun(search.containers)} {container}", cell_shapes(search.containers)[container]
+    rows = np.flatnonzero(elites.container == container)
     if not len(rows):
-        raise ValueError(f"grid {container} is empty")
+        raise ValueError(f"{name} is empty")
     if cell is None:
         return int(rows[elites.fitness[rows].argmax()])
     if len(cell) != len(shape) or not all(0 <= place < size for place, size in zip(cell, shape, strict=True)):
         last = as_typed(tuple(size - 1 for size in shape))
-        raise ValueError(
-            f"grid {container} has no cell {as_typed(tuple(cell))}; its cells count from 0 up to {last}"
-        )
+        raise ValueError(f"{name} has no cell {as_typed(tuple(cell))}; its cells count from 0 up to {last}")
     places = np.column_stack(np.unravel_index(elites.cell[rows], shape))
     gaps = np.linalg.norm(places - cell, axis=1)
     if gaps.min() > 0:
         nearest = as_typed(tuple(places[gaps.argmin()]))
-        raise ValueError(
-            f"cell {as_typed(tuple(cell))} of grid {container} is empty; the nearest elite is in {nearest}"
-        )
+        hint = "the nearest elite is in" if isinstance(search.containers, Grids) else "one that is filled is"
+        raise ValueError(f"cell {as_typed(tuple(cell))} of {name} is empty; {hint} {nearest}")
     return int(rows[gaps.argmin()])
 
 

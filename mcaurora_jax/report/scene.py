@@ -42,6 +42,7 @@ def camera_heights(heights: np.ndarray) -> np.ndarray:
 def for_player(heights: np.ndarray) -> dict[str, Any]:
     """The scene on the terrain `heights [200]`, as JSON."""
     return {
+        "kind": "walker",
         "view": VIEW,
         "behind": BEHIND,
         "below": BELOW,

@@ -15,7 +15,7 @@ _SUMMARY_ROWS = {
     "unique_qd_score": ("Unique QD-score", "{:,.1f}"),
     "coverage": ("Coverage", "{:.1f}%"),
     "unique_coverage": ("Unique coverage", "{:.1f}%"),
-    "best_fitness": ("Best fitness", "{:,.2f}"),
+    "best_fitness": ("Best fitness", "{:,.5g}"),
     "descriptor_correlation": ("Descriptor correlation", "{:.3f}"),
     "redundancy": ("Redundancy", "{:.3f}"),
     "descriptor_repeatability": ("Descriptor repeatability", "{:.3f}"),
@@ -27,26 +27,33 @@ _YARDSTICK_ROWS = {
     "qd_score": ("Yardstick QD-score", "{:,.1f}"),
     "coverage": ("Yardstick coverage", "{:.1f}%"),
     "cqd": ("Yardstick CQD", "{:.3f}"),
-    "best_fitness": ("Yardstick best fitness", "{:,.2f}"),
-    "walking_score": ("Yardstick walking score", "{:,.0f}"),
+    "best_fitness": ("Yardstick best fitness", "{:,.5g}"),
 }
 
 
-def summary_sections(summary: Mapping[str, Any]) -> list[list[tuple[str, str]]]:
+def walking_score_label(task: str) -> str:
+    """The sum of the positive fitness in the yardstick's cells tells of walking only on the walker."""
+    return "walking score" if task == "walker" else "sum of positive fitness"
+
+
+def summary_sections(summary: Mapping[str, Any], task: str) -> list[list[tuple[str, str]]]:
     """The label and text of each score that `summary` has: first the search's own, then the yardstick's."""
+    yardstick_rows = _YARDSTICK_ROWS | {
+        "walking_score": (f"Yardstick {walking_score_label(task)}", "{:,.0f}")
+    }
     return [
         [
             (label, "none" if values[name] is None else form.format(values[name]))
             for name, (label, form) in rows.items()
             if name in values
         ]
-        for values, rows in ((summary, _SUMMARY_ROWS), (summary.get("yardstick") or {}, _YARDSTICK_ROWS))
+        for values, rows in ((summary, _SUMMARY_ROWS), (summary.get("yardstick") or {}, yardstick_rows))
     ]
 
 
-def summary_table(summary: Mapping[str, Any]) -> Table:
+def summary_table(summary: Mapping[str, Any], task: str) -> Table:
     table = Table("Measure", Column("Value", justify="right"), box=box.SIMPLE_HEAD)
-    for section in summary_sections(summary):
+    for section in summary_sections(summary, task):
         for row in section:
             table.add_row(*row)
         table.add_section()

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from mcaurora_jax.physics.tuning import tuned_jit
+from mcaurora_jax.physics.tuning import gpu_kernel, tuned_jit
 from mcaurora_jax.sharding import over_devices
 from mcaurora_jax.tasks.walker import BipedalWalker
 from mcaurora_jax.tasks.walker_episodes import Moment, run_episodes
@@ -64,4 +64,5 @@ def _film_batch(
         return jnp.concatenate([centre.x, centre.y, angle, moment.outcome.rewards[None]])
 
     run = functools.partial(run_episodes, task.policy, steps=task.steps, windows=task.steps, record=record)
-    return over_devices(run, genomes, heights, pushes)
+    with gpu_kernel(task.gpu_kernel):
+        return over_devices(run, genomes, heights, pushes)
