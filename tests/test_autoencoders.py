@@ -13,8 +13,8 @@ from mcaurora_jax.types import Evaluation, Losses
 
 KEY = jax.random.key(0)
 DIMENSIONS = (2, 1, 3)
-MODEL = Autoencoders(epochs=150, batch_size=63)
-UNTRAINED_MODEL = Autoencoders(epochs=0, validation_share=0)
+MODEL = Autoencoders("quantile", epochs=150, batch_size=63)
+UNTRAINED_MODEL = Autoencoders("quantile", epochs=0, validation_share=0)
 ROWS = 400
 
 
@@ -76,19 +76,17 @@ def test_padding_reaches_nothing(untrained):
 def test_fewer_samples_than_a_batch_still_train(untrained):
     observations = behaviours(0)
     state, losses = fit(untrained, observations, 12)
-    error_before = jax.jit(type(state).errors)(
-        state._replace(variables=untrained.variables), observations[:12]
-    )
+    error_before = jax.jit(MODEL.errors)(state._replace(variables=untrained.variables), observations[:12])
     assert losses.training < 0.5 * error_before.mean()
 
 
 @pytest.mark.parametrize("count", [1, 2, 300])
-@pytest.mark.parametrize("quantiles", [True, False])
-def test_identical_rows_land_in_the_middle(untrained, count, quantiles):
+@pytest.mark.parametrize("transform", ["quantile", "range"])
+def test_identical_rows_land_in_the_middle(untrained, count, transform):
     tens = np.full((ROWS, 5, 7), 10, np.float32)
     state, _ = fit(untrained, padded(tens, count, 0), count)
     np.testing.assert_array_equal([state.low, state.high], 10)
-    descriptors = Autoencoders(quantiles=quantiles).describe(state, tens, None)
+    descriptors = Autoencoders(transform).describe(state, tens, None)
     np.testing.assert_array_equal(descriptors, np.broadcast_to(0.5 * state.used, descriptors.shape))
 
 
@@ -114,7 +112,7 @@ def test_zero_epochs_fit_only_the_scaling_and_the_quantiles(untrained, never_tra
 
 def test_without_quantiles_an_axis_spans_the_depot_and_is_not_clipped(never_trained):
     observations = behaviours(0)
-    state, model = never_trained[0], Autoencoders(quantiles=False)
+    state, model = never_trained[0], Autoencoders("range")
     first_axes = np.asarray(model.describe(state, observations, None))[:, :, 0]
     np.testing.assert_array_equal(first_axes.min(0), 0)
     assert 0.999999 < first_axes.max(0).min() <= first_axes.max() <= 1
@@ -181,9 +179,9 @@ def test_a_diversity_term_with_nothing_to_compare_is_refused(diversity, dimensio
         Autoencoders(diversity=diversity).check(None, dimensions)
 
 
-def test_observations_need_channels_and_time():
-    with pytest.raises(ValueError, match=r"shape \[N, channels, time\], got \(4, 3\)"):
-        MODEL.init(KEY, None, (2,), Evaluation(None, np.zeros((4, 3)), None, None))
+def test_observations_need_channels():
+    with pytest.raises(ValueError, match=r"shape \[N, channels, \.\.\.\], got \(4,\)"):
+        MODEL.init(KEY, None, (2,), Evaluation(None, np.zeros(4), None, None))
 
 
 def test_observations_keep_their_shape(untrained):

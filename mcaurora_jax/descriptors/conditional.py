@@ -11,7 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mcaurora_jax.descriptors.quantiles import Quantiles, fit_quantiles, level_between
+from mcaurora_jax.descriptors.quantiles import Quantiles, fit_quantiles, level_on_axes
+from mcaurora_jax.descriptors.sorting import rough_order
 
 BINS = 64
 """Each overlaps half of both its neighbours, so a value lies in two, whose ranks are blended."""
@@ -27,7 +28,7 @@ class Conditionals(NamedTuple):
     """[D − 1, G, D − 1, BINS] for G groups of axes: the trend across the bin, which is taken out first.
     On a thin curve it would otherwise be all that the ranks show."""
     quantiles: Quantiles
-    """Levels [D − 1, KNOTS] and values [D − 1, G, D − 1, BINS, KNOTS], of what the trend leaves."""
+    """Levels [D − 1, KNOTS] and values [D − 1, KNOTS, G, D − 1, BINS], of what the trend leaves."""
 
 
 def fit_conditionals(levels: Array, count: Array | int | None = None) -> Conditionals:
@@ -60,11 +61,7 @@ def _grouped(levels: Array) -> Array:
 
 def _fit_stage(levels: Array, axis: Array | int, count: Array | int) -> Conditionals:
     rows, groups, _ = levels.shape
-    position = jnp.arange(rows, dtype=jnp.uint32)
-    keys = jnp.where(position < count, jax.lax.stop_gradient(levels[:, :, axis].T), 2)
-    # Ties are shuffled, or a bin among them would hold rows of one age.
-    shuffled = jnp.broadcast_to(position * jnp.uint32(2654435761), keys.shape)
-    order = jnp.lexsort((shuffled, keys))
+    order = rough_order(levels[:, :, axis].T, count)
 
     size = jnp.minimum(jnp.maximum(2 * count // BINS, FEWEST_SAMPLES), count)
     slots = jnp.arange(min(max(2 * rows // BINS, FEWEST_SAMPLES), rows))
@@ -79,8 +76,7 @@ def _fit_stage(levels: Array, axis: Array | int, count: Array | int) -> Conditio
     run = jnp.where(inside, run - run.mean(0, where=inside), 0)
     spread = (run**2).sum(0)
     slopes = (run * (ranked - ranked[0])).sum(0) / jnp.where(spread > 0, spread, 1)
-    knots, values = fit_quantiles(ranked - slopes * given, size, KNOTS)
-    return Conditionals(slopes, Quantiles(knots, jnp.moveaxis(values, 0, -1)))
+    return Conditionals(slopes, fit_quantiles(ranked - slopes * given, size, KNOTS))
 
 
 def _apply_stage(levels: Array, axis: Array | int, stage: Conditionals) -> Array:
@@ -88,10 +84,8 @@ def _apply_stage(levels: Array, axis: Array | int, stage: Conditionals) -> Array
     place = jnp.clip(given * BINS - 0.5, 0, BINS - 1)
     lower = jnp.clip(place.astype(jnp.int32), 0, BINS - 2)
     group, later = jnp.indices(ranked.shape[1:])
-    bins = jnp.stack([lower, lower + 1])
-    residuals = ranked - stage.slopes[group, later, bins] * given
-    below, above = level_between(
-        stage.quantiles.levels, lambda knot: stage.quantiles.values[group, later, bins, knot], residuals
-    )
+    bins = (group * ranked.shape[2] + later) * BINS + jnp.stack([lower, lower + 1])
+    residuals = ranked - jnp.take(stage.slopes, bins, mode="clip") * given
+    below, above = level_on_axes(stage.quantiles, bins, residuals)
     blended = jnp.clip(below + (place - lower) * (above - below), 0, 1)
     return jnp.concatenate([levels[:, :, :1], jnp.where(later >= axis, blended, ranked)], axis=2)

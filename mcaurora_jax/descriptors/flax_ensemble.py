@@ -36,7 +36,7 @@ def checked_modules(given: nn.Module | Sequence[nn.Module]) -> tuple[nn.Module, 
 class FlaxEnsemble:
     """Its inputs are [1, batch, ...]. Neighbours with equal modules form a group, which is compiled once.
 
-    `params` and `others`, which holds the other collections, list the groups, each with its variables stacked.
+    `params` and `others`, the other collections, are lists of each group's stacked variables.
     """
 
     diversity: Diversity

@@ -59,10 +59,13 @@ class PCA(LearnedDescriptors):
         wanted, size = state.variables.directions.shape
         samples = jnp.maximum(count, 1)
         mean, mean_square = reduce_first_rows(_sums, state, observations, count) / samples
+        # Scaling and centring as one affine map leave a pass little to do but read the rows.
+        low, span = (jnp.repeat(ends, size // len(ends)) for ends in (state.low, state.high - state.low))
+        centre, gain = low + mean * span, jnp.where(span > 0, 1 / span, 0)
 
         def improve(search: _Search) -> _Search:
             basis = jnp.linalg.qr(search.images.T)[0].T
-            images = reduce_first_rows(_scatter, (state, mean, basis), observations, count) / samples
+            images = reduce_first_rows(_scatter, (centre, gain, basis), observations, count) / samples
             variances, rotation = jnp.linalg.eigh(matmul(images, basis.T))
             variances, rotation = variances[::-1][:wanted], rotation.T[::-1]
             return _Search(
@@ -124,7 +127,7 @@ def _sums(state: Learned, block: Array, counts: Array) -> Array:
     return jnp.stack([inputs.sum(0), (inputs**2).sum(0)])
 
 
-def _scatter(common: tuple[Learned, Array, Array], block: Array, counts: Array) -> Array:
-    state, mean, basis = common
-    centred = jnp.where(counts.reshape(-1, 1), _flat(state, block) - mean, 0)
+def _scatter(common: tuple[Array, Array, Array], block: Array, counts: Array) -> Array:
+    centre, gain, basis = common
+    centred = jnp.where(counts.reshape(-1, 1), (block.reshape(len(block), -1) - centre) * gain, 0)
     return matmul(matmul(centred, basis.T).T, centred)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from mcaurora_jax.descriptors.scaling import fraction_of_range
+from mcaurora_jax.descriptors.sorting import sort_first
 
 
 class Quantiles(NamedTuple):
@@ -25,8 +26,9 @@ def fit_quantiles(samples: Array, count: Array | int | None = None, size: int = 
     They are `numpy.quantile`'s. With fewer rows than `size`, each is a quantile and the last one repeats.
     """
     count = len(samples) if count is None else count
-    flat = samples.reshape(len(samples), -1)
-    ordered = jnp.sort(jnp.where(jnp.arange(len(flat))[:, None] < count, flat, jnp.inf), axis=0)
+    ordered = sort_first(
+        jnp.asarray(samples, jnp.result_type(samples, 0.0)).reshape(len(samples), -1).T, count
+    ).T
     intervals = jnp.clip(count - 1, 1, size - 1)
     knots = jnp.minimum(jnp.arange(size), intervals)
     # Whole numbers keep a knot that falls on a sample exactly there, and so keep ties tied.
@@ -44,28 +46,30 @@ def quantile_transform(quantiles: Quantiles, values: Array) -> Array:
     This follows scikit-learn's `QuantileTransformer` with uniform output, except that tied values map to the
     middle of their levels even when they are the lowest or the highest. NaN stays NaN.
     """
-    knots = quantiles.values.reshape(len(quantiles.levels), -1)
-    flat, axes = values.reshape(len(values), -1), jnp.arange(knots.shape[1])
-    return level_between(quantiles.levels, lambda knot: knots[knot, axes], flat).reshape(values.shape)
+    axes = jnp.arange(quantiles.values[0].size).reshape(quantiles.values.shape[1:])
+    return level_on_axes(quantiles, axes, values)
 
 
-def level_between(levels: Array, knot_at: Callable[[Array], Array], values: Array) -> Array:
-    """Interpolate `levels [Q]` at `values`, each among its own rising knots.
+def level_on_axes(quantiles: Quantiles, axes: Array, values: Array) -> Array:
+    """Return the level of each of `values` on its own one of the flattened `axes` of `quantiles`."""
+    levels, size = quantiles.levels, len(quantiles.levels)
+    knots, stride = quantiles.values.ravel(), quantiles.values.size // size
 
-    `knot_at(indices)` returns one knot for each value.
-    """
-    size = len(levels)
+    def knot_at(index: Array) -> Array:
+        return jnp.take(knots, jnp.minimum(index, size - 1) * stride + axes, mode="clip")
 
     def count_knots(is_passed: Callable[[Array, Array], Array]) -> Array:
         def halve(step: Array, passed: Array) -> Array:
-            further = jnp.minimum(passed + (1 << size.bit_length() - 1 >> step), size).astype(jnp.int32)
+            further = jnp.minimum(passed + (2 ** (size.bit_length() - 1) >> step), size).astype(jnp.int32)
             return jnp.where(is_passed(knot_at(further - 1), values), further, passed)
 
         return jax.lax.fori_loop(0, size.bit_length(), halve, jnp.zeros(values.shape, jnp.int32))
 
-    first, beyond = count_knots(jnp.less), count_knots(jnp.less_equal)
+    first = count_knots(jnp.less)
+    is_tied = (first + 1 < size) & (knot_at(first + 1) == values)
+    beyond = jax.lax.cond(is_tied.any(), lambda: count_knots(jnp.less_equal), lambda: first)
     upper = jnp.clip(first, 1, size - 1)
     low, high = knot_at(upper - 1), knot_at(upper)
     level = levels[upper - 1] + fraction_of_range(values, low, high) * (levels[upper] - levels[upper - 1])
-    level = jnp.where(beyond - first > 1, (levels[first] + levels[beyond - 1]) / 2, level)
+    level = jnp.where(is_tied, (levels[first] + levels[beyond - 1]) / 2, level)
     return jnp.where(values < low, 0, jnp.where(values > high, 1, jnp.minimum(level, 1)))
