@@ -2,9 +2,19 @@
 
 from mcaurora_jax import metrics, tasks
 from mcaurora_jax.algorithm import Info, MCAurora, State
-from mcaurora_jax.containers import Grids
-from mcaurora_jax.descriptors import Autoencoders, HandFeatures
-from mcaurora_jax.emitters import GeneticEmitter, Offspring, PolynomialMutation
+from mcaurora_jax.containers import Containers, Elites, Grids, Unstructured, Voronoi
+from mcaurora_jax.descriptors import PCA, Autoencoders, HandFeatures, LearnedDescriptors
+from mcaurora_jax.emitters import (
+    Emitter,
+    GaussianMutation,
+    GeneticEmitter,
+    IsoLine,
+    Mix,
+    Offspring,
+    PolynomialMutation,
+    SobolEmitter,
+    StrategyEmitter,
+)
 from mcaurora_jax.experiment.assembly import preset
 from mcaurora_jax.experiment.comparison import compare
 from mcaurora_jax.experiment.query import best_near, front_near
@@ -15,22 +25,35 @@ from mcaurora_jax.physics.tuning import compiler_options
 from mcaurora_jax.report.comparison_files import save_comparison
 from mcaurora_jax.report.page import write_report
 from mcaurora_jax.report.replays import replay
-from mcaurora_jax.types import DescriptorModel, Evaluation, Task
+from mcaurora_jax.types import DescriptorModel, Evaluation, Losses, Task
 
 __all__ = [
+    "PCA",
     "Autoencoders",
+    "Containers",
     "DescriptorModel",
+    "Elites",
+    "Emitter",
     "Evaluation",
+    "GaussianMutation",
     "GeneticEmitter",
     "Grids",
     "HandFeatures",
     "Info",
+    "IsoLine",
+    "LearnedDescriptors",
+    "Losses",
     "MCAurora",
+    "Mix",
     "Offspring",
     "PolynomialMutation",
+    "SobolEmitter",
     "State",
     "Statistics",
+    "StrategyEmitter",
     "Task",
+    "Unstructured",
+    "Voronoi",
     "assess",
     "best_near",
     "compare",

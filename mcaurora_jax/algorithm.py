@@ -1,10 +1,11 @@
 """MC-AURORA (Cazenille, 2021): quality-diversity search in several containers with learned descriptors."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from mcaurora_jax.containers.depot import Depot, Solutions
@@ -12,7 +13,8 @@ from mcaurora_jax.containers.elites import Elites
 from mcaurora_jax.containers.grids import Grids
 from mcaurora_jax.containers.layout import Containers
 from mcaurora_jax.descriptors import Autoencoders
-from mcaurora_jax.emitters import GeneticEmitter, Offspring
+from mcaurora_jax.emitters import Archive, Emitter, GeneticEmitter, Offspring, Outcome
+from mcaurora_jax.placement import Placement, refill, where_it_gains_most
 from mcaurora_jax.sharding import over_devices, replicated
 from mcaurora_jax.types import DescriptorModel, Evaluation, Losses, Task
 
@@ -39,6 +41,8 @@ class Info(NamedTuple):
 
     accepted: Array
     """The number of solutions that entered the depot."""
+    acceptance: dict[str, Array]
+    """For each emitter of a `Mix`, the share of its children that did."""
     invalid: Array
     """The number of evaluations left out because they held a NaN or an infinity."""
     steps: Array
@@ -63,9 +67,10 @@ class MCAurora:
     task: Task
     containers: Containers = field(default_factory=Grids)
     descriptors: DescriptorModel = field(default_factory=Autoencoders)
-    emitter: GeneticEmitter = field(default_factory=GeneticEmitter)
-    shared: bool = False
-    """Whether a child is offered to every container, or only to the one whose turn it was."""
+    emitter: Emitter = field(default_factory=GeneticEmitter)
+    placement: Placement = "turn"
+    """A child is offered to the container whose turn it was, to all of them (shared), or to the one where it
+    gains most (exclusive). Only the last keeps a solution to one cell through a retraining."""
     batch_size: int = 1000
     """The evaluations of one generation."""
     initial_population: int = 10_000
@@ -77,6 +82,10 @@ class MCAurora:
         for name in ("batch_size", "initial_population", "depot_size"):
             if not isinstance(value := getattr(self, name), int) or value < 1:
                 raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}")
+        if self.placement not in get_args(Placement):
+            raise ValueError(
+                f"placement must be one of {', '.join(get_args(Placement))}, not {self.placement!r}"
+            )
         needed = max(self.initial_batches * self.batch_size, self.containers.size + self.batch_size)
         if self.depot_size < needed:
             raise ValueError(
@@ -84,6 +93,7 @@ class MCAurora:
                 f"initial population, and an elite for each of {self.containers.size} cells beside one batch"
             )
         self.descriptors.check(self.task, self.containers.dimensions)
+        self.emitter.check(self.task, self.batch_size)
 
     @property
     def initial_batches(self) -> int:
@@ -101,13 +111,16 @@ class MCAurora:
         genomes = jax.ShapeDtypeStruct((self.batch_size, self.task.genome_size), jnp.float32)
         example = jax.eval_shape(self.task.evaluate, key, genomes)
         model = self.descriptors.init(key, self.task, self.containers.dimensions, example)
+        elites = self.containers.empty()
+        depot = Depot.empty(self.depot_size, self.task.genome_size, example)
+        emitter = self.emitter.init(jax.random.fold_in(key, 1), self._archive(elites, depot), self.batch_size)
         return _laid_out(
             State(
-                elites=self.containers.empty(),
-                depot=Depot.empty(self.depot_size, self.task.genome_size, example),
+                elites=elites,
+                depot=depot,
                 containers=self.containers.init(),
                 model=model,
-                emitter=self.emitter.init(self.depot_size),
+                emitter=emitter,
                 evaluations=jnp.int32(0),
                 first_fit=jnp.int32(0),
             )
@@ -122,8 +135,7 @@ class MCAurora:
     def ask(self, state: State, key: Array) -> Offspring:
         """Return a batch to evaluate. The containers take turns, one child each, across batches too."""
         turns = (state.evaluations + jnp.arange(self.batch_size, dtype=jnp.int32)) % len(self.containers)
-        genomes = state.depot.solutions.genomes
-        return self.emitter.ask(state.emitter, key, self.task, self.containers, state.elites, genomes, turns)
+        return self.emitter.ask(state.emitter, key, self._archive(state.elites, state.depot), turns)
 
     def tell(
         self, state: State, key: Array, offspring: Offspring, evaluation: Evaluation
@@ -137,7 +149,11 @@ class MCAurora:
         valid = replicated(valid & (_finite(descriptors) | ~fitted))
 
         in_turn = offspring.containers[:, None] == jnp.arange(len(self.containers))
-        offered = (valid & fitted)[:, None] & (in_turn | self.shared)
+        offered = (valid & fitted)[:, None] & (in_turn | (self.placement != "turn"))
+        cells = self.containers.locate(descriptors, state.elites, state.containers)
+        cells = jnp.where(offered, cells, self.containers.size)
+        if self.placement == "exclusive":
+            offered = where_it_gains_most(cells, state.elites, offspring.containers)
         winners, kept, adapted = self.containers.contest(
             descriptors, fitness, offered, state.elites, state.containers
         )
@@ -155,12 +171,25 @@ class MCAurora:
             lambda: self._retrain(key, state.model, depot, adapted),
             lambda: (state.model, elites, adapted, Losses(jnp.float32(jnp.nan), jnp.float32(jnp.nan))),
         )
-        emitter = self.emitter.tell(state.emitter, offspring, accepted, rows)
+        outcome = Outcome(jnp.where(valid, fitness, -jnp.inf), cells, accepted, rows, due)
+        emitter = self.emitter.tell(
+            state.emitter, jax.random.fold_in(key, 1), self._archive(elites, depot), offspring, outcome
+        )
         first_fit = jnp.where(due & ~fitted, depot.additions, state.first_fit)
-        info = Info(accepted.sum(), (~valid).sum(), jnp.sum(evaluation.steps), due, losses)
+        info = Info(
+            accepted.sum(), self._acceptance(accepted), (~valid).sum(), jnp.sum(evaluation.steps), due, losses
+        )
         return _laid_out(State(elites, depot, adapted, model, emitter, evaluations, first_fit)), replicated(
             info
         )
+
+    def _archive(self, elites: Elites, depot: Depot) -> Archive:
+        return Archive(self.task, self.containers, elites, depot.solutions.genomes, self.depot_size)
+
+    def _acceptance(self, accepted: Array) -> dict[str, Array]:
+        counts = self.emitter.counts(self.batch_size)
+        parts = jnp.split(accepted, np.cumsum(list(counts.values()), dtype=int))
+        return {name: part.mean() for name, part in zip(counts, parts, strict=False)}
 
     def _period_ends(self, state: State, depot: Depot) -> Array | bool:
         """Whether `depot` has completed more periods since the first fit than that of `state`."""
@@ -178,16 +207,16 @@ class MCAurora:
         return replicated(over_devices(describe, solutions.observations, solutions.features, model=model))
 
     def _retrain(self, key: Array, model: Any, depot: Depot, adapted: Any) -> tuple[Any, Elites, Any, Losses]:
-        """Fit the model, then offer the whole depot to every container, emptied."""
+        """Fit the model, then fill the containers afresh from the whole depot."""
         model, losses = self.descriptors.fit(key, model, depot.solutions.observations, depot.used_rows)
         fitness = replicated(depot.solutions.fitness)
         rows = jnp.arange(len(fitness), dtype=jnp.int32)
         stored = Elites(rows, fitness, self._describe(model, depot.solutions))
-        offered = jnp.broadcast_to(rows[:, None] < depot.used_rows, stored.descriptors.shape[:2])
-        winners, empty, adapted = self.containers.contest(
-            stored.descriptors, fitness, offered, self.containers.empty(), adapted
+        return (
+            model,
+            *refill(self.containers, adapted, self.placement, stored, rows < depot.used_rows),
+            losses,
         )
-        return model, empty.seat(winners, stored), adapted, losses
 
 
 def _laid_out(state: State) -> State:
@@ -203,7 +232,7 @@ def _as_solutions(depot: Depot, offspring: Offspring, evaluation: Evaluation) ->
     given = offspring.genomes, evaluation.fitness, evaluation.observations, evaluation.features
     batch = Solutions(*(jnp.asarray(values, jnp.float32) for values in given))
     for name, values, stored in zip(Solutions._fields, batch, depot.solutions, strict=True):
-        expected = (len(offspring.parents), *stored.shape[1:])
+        expected = (len(offspring.containers), *stored.shape[1:])
         if values.shape != expected:
             raise ValueError(f"{name} must have shape {expected}, not {values.shape}")
     return batch

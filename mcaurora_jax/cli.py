@@ -13,10 +13,10 @@ from typing import Any, NoReturn, get_args
 
 from rich.console import Console
 
-from mcaurora_jax.errors import BadInput, as_bad_input
+from mcaurora_jax.errors import BadInput, as_bad_input, suggestion
 from mcaurora_jax.experiment.folder import RECORD, SUMMARY, RunFolder
 from mcaurora_jax.experiment.presets import PRESETS, source_settings
-from mcaurora_jax.experiment.settings import Settings, Shape, as_typed, suggestion
+from mcaurora_jax.experiment.settings import Settings, Shape, as_typed
 from mcaurora_jax.experiment.sweep import plan
 from mcaurora_jax.report.tables import presets_table
 from mcaurora_jax.study_commands import add_study_commands
@@ -72,10 +72,10 @@ def _search(settings: Settings, path: Path, arguments: argparse.Namespace, start
 
     devices.configure()
     with as_bad_input():
-        algo = assemble(settings)
         cluster = arguments.coordinator, arguments.processes, arguments.process_id
         if arguments.distributed or cluster != (None, None, None):
             devices.join_cluster(*cluster)
+        algo = assemble(settings)  # A task may start JAX, after which no cluster can be joined.
     folder = RunFolder(path, writable=jax.process_index() == 0)
     return 130 if carry_out(algo, settings, folder, started) == Ending.STOPPED else 0
 

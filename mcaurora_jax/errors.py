@@ -1,8 +1,9 @@
 """Telling bad input from bugs."""
 
 import csv
+import difflib
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,6 +15,13 @@ class BadInput(ValueError):
 def check_seed(seed: int) -> None:
     if not 0 <= seed < 2**32:
         raise ValueError(f"seed must be from 0 to {2**32 - 1}, not {seed}")
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The end of an error message that proposes the nearest of the `known` words, if one is near."""
+    spelling = {each.lower(): each for each in known}
+    matches = difflib.get_close_matches(word.lower(), spelling, n=1)
+    return "".join(f"; did you mean {spelling[match]!r}?" for match in matches)
 
 
 @contextmanager

@@ -66,7 +66,10 @@ def carry_out(algo: MCAurora, settings: Settings, folder: RunFolder, started: fl
     """Start or continue the run in `folder`."""
     path = folder.path
     console = Console(quiet=not folder.writable, markup=False, emoji=False, highlight=False)
-    with folder.claimed(settings, algo.task), jax.set_mesh(devices.whole_mesh()):
+    mesh = devices.whole_mesh()
+    with jax.set_mesh(mesh), as_bad_input():  # Some refusals depend on shapes, and must leave no folder.
+        jax.eval_shape(lambda: algo.empty(jax.random.key(0)))
+    with folder.claimed(settings, algo.task), jax.set_mesh(mesh):
         console.print(
             f"Running in {path} on {jax.device_count()} × {jax.devices()[0].device_kind}", soft_wrap=True
         )

@@ -11,7 +11,7 @@ class Evaluation(NamedTuple):
     fitness: Array
     """[N], higher is better."""
     observations: Array
-    """[N, channels, time], the behaviour from which descriptors are learned."""
+    """[N, channels, time] or [N, size], the behaviour from which descriptors are learned."""
     features: Array
     """[N, F], hand-designed descriptors."""
     steps: Array
@@ -77,7 +77,7 @@ class DescriptorModel(Protocol):
         """Return an unfitted state. Only the shapes of `example` are read."""
 
     def fit(self, key: Array, state: Any, observations: Array, count: Array) -> tuple[Any, Losses]:
-        """Learn from the first `count` rows of `observations [rows, channels, time]`, and no others."""
+        """Learn from the first `count` rows of `observations [rows, ...]`, and no others."""
 
     def describe(self, state: Any, observations: Array, features: Array) -> Array:
         """Return descriptors `[N, M, max(dimensions)]`, scaled so that a container spans [0, 1].

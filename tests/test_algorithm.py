@@ -10,6 +10,7 @@ import pytest
 from toy import Rotating, Toy
 
 import mcaurora_jax as mc
+from mcaurora_jax.placement import refill, where_it_gains_most
 
 KEY = jax.random.key(0)
 SMALL = mc.MCAurora(
@@ -35,7 +36,7 @@ def best_of_each_cell(algo, descriptors, fitness, offered):
 
 @pytest.mark.parametrize("shared", [False, True])
 def test_a_search_follows_the_rules_generation_by_generation(shared):
-    algo = replace(SMALL, shared=shared, task=Toy(invalid_above=0.8))
+    algo = replace(SMALL, placement="shared" if shared else "turn", task=Toy(invalid_above=0.8))
     chex.clear_trace_counter()
     ask, tell = (jax.jit(chex.assert_max_traces(method, 1)) for method in (algo.ask, algo.tell))
     evaluate, describe = jax.jit(algo.task.evaluate), jax.jit(algo.descriptors.describe)
@@ -50,7 +51,7 @@ def test_a_search_follows_the_rules_generation_by_generation(shared):
         turns += offspring.containers.tolist()
 
         if batch < 2:
-            assert (np.array(offspring.parents) == -1).all()
+            assert (np.array(offspring.memo) == -1).all()
             assert (info.accepted, info.retrained) == (valid.sum(), batch == 1)
         else:
             offered = valid[:, None] & (shared | (np.array(offspring.containers)[:, None] == np.arange(3)))
@@ -159,3 +160,25 @@ def test_autoencoders_retrain_inside_a_scan():
     filled = np.array(state.elites.filled).reshape(2, 5, 5)
     assert filled.any(axis=1).all()
     assert filled.any(axis=2).all()
+
+
+def test_exclusive_placement_gives_a_child_the_cell_of_the_weakest_elite():
+    elites = mc.Grids([(2,)] * 3).empty()._replace(fitness=jnp.array([5, -jnp.inf, 1, -jnp.inf, 3, 9]))
+    cells = jnp.array([[0, 2, 4], [1, 3, 4], [1, 3, 4], [1, 3, 4], [0, 6, 5], [6, 6, 6]])
+    offered = where_it_gains_most(cells, elites, jnp.array([0, 0, 1, 2, 1, 0]))
+    assert [np.flatnonzero(row).tolist() for row in offered] == [[1], [0], [1], [0], [0], []]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_exclusive_refill_seats_each_solution_once_and_leaves_out_none_that_would_win(seed):
+    grids, random = mc.Grids([(6, 6)] * 3), np.random.default_rng(seed)
+    stored = mc.Elites(
+        jnp.arange(400), jnp.asarray(random.random(400)), jnp.asarray(random.random((400, 3, 2)))
+    )
+    elites, _ = jax.jit(refill, static_argnums=(0, 2))(grids, (), "exclusive", stored, stored.row < 300)
+    seated, cells = np.array(elites.row[elites.filled]), np.array(grids.locate(stored.descriptors))
+    assert len(set(seated)) == len(seated)
+    assert seated.max() < 300
+    assert (cells[seated, grids.owners[elites.filled]] == np.flatnonzero(elites.filled)).all()
+    left_out = np.setdiff1d(np.arange(300), seated)
+    assert (stored.fitness[left_out, None] <= elites.fitness[cells[left_out]]).all()

@@ -10,7 +10,7 @@ from pathlib import Path
 import chex
 import numpy as np
 import pytest
-from toy import SMALL_RUN, use_toys
+from toy import SMALL_RUN, Toy, use_toys
 
 import mcaurora_jax as mc
 from mcaurora_jax.cli import main
@@ -211,7 +211,7 @@ def test_the_presets_are_the_cases_of_table_1(capsys):
         algo, words = mc.preset(name), name.split("-")
         grids = int(next(word for word in words if word.isdigit()))
         assert (len(algo.containers), algo.containers.size) == (grids, 2500)
-        assert grids == 1 or algo.shared == ("ns" not in words)
+        assert grids == 1 or (algo.placement == "shared") == ("ns" not in words)
         assert (
             algo.task.published_features
             == isinstance(algo.descriptors, mc.HandFeatures)
@@ -246,7 +246,7 @@ def test_the_manual_lists_every_setting():
 
 
 def test_a_second_command_on_a_busy_folder_is_refused(toys, tmp_path, capsys):
-    with RunFolder(tmp_path).claimed(Settings()):
+    with RunFolder(tmp_path).claimed(Settings(episodes=5), Toy(episodes=5)):
         before = contents(tmp_path)
         assert main(["resume", str(tmp_path)]) == 2
         assert contents(tmp_path) == before
@@ -254,10 +254,10 @@ def test_a_second_command_on_a_busy_folder_is_refused(toys, tmp_path, capsys):
 
 
 def test_a_run_that_loses_the_race_for_a_folder_does_not_adopt_the_winners(tmp_path):
-    RunFolder(tmp_path).create(Settings(selection="uniform"))
+    RunFolder(tmp_path).create(Settings(selection="uniform"), Toy())
     with (
         pytest.raises(ValueError, match="selection=uniform, not curiosity"),
-        RunFolder(tmp_path).claimed(Settings()),
+        RunFolder(tmp_path).claimed(Settings(), Toy()),
     ):
         pass
 

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 
 import mcaurora_jax as mc
 from mcaurora_jax.cli import main
-from mcaurora_jax.experiment import assembly
 from mcaurora_jax.types import Losses
 
 
@@ -60,7 +59,7 @@ class Rotating:
 def use_toys(patch=setattr):
     """Make runs use the toys in place of the walker and the autoencoders."""
     patch(mc.tasks, "BipedalWalker", lambda episodes, **_: Toy(episodes=episodes, invalid_above=0.9))
-    patch(assembly, "Autoencoders", lambda period, **_: Rotating(period))
+    patch(mc.descriptors, "Autoencoders", lambda transform, whiten, online, period, **_: Rotating(period))
 
 
 SMALL_RUN = [

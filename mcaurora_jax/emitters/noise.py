@@ -4,6 +4,7 @@ On CPU, `jax.random` costs several times as much as the variation that it would 
 seed for each genome, and an integer hash stretches that over the genes.
 """
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -16,6 +17,11 @@ def bits_at(seeds: Array, counters: Array) -> Array:
 def uniform_at(seeds: Array, counters: Array) -> Array:
     """Like `bits_at`, but uniform on [0, 1)."""
     return as_uniform(bits_at(seeds, counters))
+
+
+def normal_at(seeds: Array, counters: Array) -> Array:
+    """Like `bits_at`, but standard normal."""
+    return 2**0.5 * jax.lax.erf_inv(2 * uniform_at(seeds, counters) - (1 - 2.0**-24))
 
 
 def as_uniform(bits: Array) -> Array:

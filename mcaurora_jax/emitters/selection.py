@@ -1,8 +1,10 @@
 """Roulette selection, and the curiosity scores that weigh it."""
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
+
+from mcaurora_jax.containers.elites import NOBODY
+from mcaurora_jax.emitters.emitter import Archive
 
 # Curiosity is counted in tenths. Sums of integers are exact, in whatever order a device adds them.
 FIRST_SCORE = 10
@@ -11,20 +13,21 @@ PENALTY = 5
 FLOOR = 1
 
 
-def spin_roulette(draws: Array, weights: Array, offsets: np.ndarray, containers: Array) -> Array:
-    """Pick a cell in each of `containers [N]`, in proportion to the integer `weights [cells]`.
+def pick_elites(draws: Array, archive: Archive, turns: Array, weights: Array | int = 1) -> Array:
+    """Pick an elite of each container in `turns [N]`, in proportion to the integer `weights [cells]`.
 
-    `draws [N]` are random uint32. Container m has the cells from `offsets[m]` up to `offsets[m + 1]`.
-    The pick is meaningless for a container whose weights are all 0.
+    `draws [N]` are random uint32. Returns depot rows `[N]`, with -1 for an empty container.
     """
-    edges = jnp.cumulative_sum(weights.astype(jnp.uint32), include_initial=True)
-    start, total = edges[offsets[:-1]], jnp.diff(edges[offsets])
-    balls = start[containers] + draws % jnp.maximum(total, 1)[containers]
-    return jnp.searchsorted(edges[1:], balls, side="right", method="scan_unrolled")
+    offsets = archive.containers.offsets
+    edges = jnp.cumulative_sum((archive.elites.filled * weights).astype(jnp.uint32), include_initial=True)
+    start, total = edges[offsets[:-1]][turns], jnp.diff(edges[offsets])[turns]
+    balls = start + draws % jnp.maximum(total, 1)
+    cells = jnp.searchsorted(edges[1:], balls, side="right", method="scan_unrolled")
+    return jnp.where(total > 0, archive.elites.row[cells], NOBODY)
 
 
 def update_curiosity(curiosity: Array, parents: Array, accepted: Array, rows: Array) -> Array:
-    """Score the `parents [N]` by whether their children were `accepted [N]`, and start the children's `rows`.
+    """Score the `parents [N]` by whether their children were `accepted [N]`, and start the new `rows`.
 
     A parent's rewards and penalties of one batch are summed before the floor applies.
     """

@@ -2,13 +2,68 @@
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mcaurora_jax.emitters.noise import bits_at, uniform_at
+from mcaurora_jax.emitters.noise import bits_at, normal_at, uniform_at
+
+
+class Variation(Protocol):
+    """Makes a child from one or more elites of one container."""
+
+    parents: ClassVar[int]
+
+    def __call__(self, seeds: Array, bounds: tuple[float, float], *parents: Array) -> Array:
+        """Return children `[N, genes]` within `bounds`. The `seeds [N, 2]` are random uint32."""
+
+
+@dataclass(frozen=True)
+class GaussianMutation:
+    """Adds normal noise to every gene, and clips it to its bounds."""
+
+    sigma: float = 0.01
+    """The noise's standard deviation, as a share of a gene's range."""
+
+    parents: ClassVar = 1
+
+    def __post_init__(self) -> None:
+        if not 0 < self.sigma < math.inf:
+            raise ValueError(f"the mutation's sigma must be finite and above 0, not {self.sigma}")
+
+    def __call__(self, seeds: Array, bounds: tuple[float, float], *parents: Array) -> Array:
+        return _with_noise(seeds, bounds, parents[0], self.sigma)
+
+
+@dataclass(frozen=True)
+class IsoLine:
+    """Iso+line variation (Vassiliades and Mouret 2018): x + σ₁N(0, I) + σ₂N(0, 1)(y − x), clipped."""
+
+    iso_sigma: float = 0.005
+    """σ₁, as a share of a gene's range."""
+    line_sigma: float = 0.2
+    """σ₂, as a share of the way to the second parent."""
+
+    parents: ClassVar = 2
+
+    def __post_init__(self) -> None:
+        for name in ("iso_sigma", "line_sigma"):
+            if not 0 <= getattr(self, name) < math.inf:
+                raise ValueError(f"{name} must be finite and at least 0, not {getattr(self, name)}")
+
+    def __call__(self, seeds: Array, bounds: tuple[float, float], *parents: Array) -> Array:
+        first, second = parents
+        along = jax.lax.optimization_barrier(normal_at(seeds, jnp.array([[first.shape[1]]])))
+        return _with_noise(seeds, bounds, first + self.line_sigma * along * (second - first), self.iso_sigma)
+
+
+def _with_noise(seeds: Array, bounds: tuple[float, float], genomes: Array, sigma: float) -> Array:
+    low, high = bounds
+    noise = normal_at(seeds, jnp.arange(genomes.shape[1])[None])
+    return jnp.clip(genomes + sigma * (high - low) * noise, low, high)
 
 
 @dataclass(frozen=True)
@@ -24,14 +79,16 @@ class PolynomialMutation:
     eta: float = 20.0
     """The crowding degree η. Higher values keep a child nearer to its parent."""
 
+    parents: ClassVar = 1
+
     def __post_init__(self) -> None:
         if not 0 < self.probability <= 1:
             raise ValueError(f"mutation probability must be above 0 and at most 1, not {self.probability}")
         if not 0 <= self.eta < math.inf:
             raise ValueError(f"mutation eta must be finite and at least 0, not {self.eta}")
 
-    def __call__(self, seeds: Array, genomes: Array, bounds: tuple[float, float]) -> Array:
-        """Mutate `genomes [N, genes]` within `bounds`. The `seeds [N, 2]` are random uint32."""
+    def __call__(self, seeds: Array, bounds: tuple[float, float], *parents: Array) -> Array:
+        (genomes,) = parents
         size = genomes.shape[1]
         dart_counts = _dart_count_distribution(size, self.probability)
         if dart_counts is None:

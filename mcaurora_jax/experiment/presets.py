@@ -3,18 +3,19 @@
 from dataclasses import replace
 from pathlib import Path
 
-from mcaurora_jax.experiment.settings import Settings, suggestion
+from mcaurora_jax.errors import suggestion
+from mcaurora_jax.experiment.settings import Settings
 
-_HAND = Settings(descriptors="hand", published_features=True, shared=True)
+_HAND = Settings(descriptors="hand", published_features=True, placement="shared")
 
 PRESETS = {
     "default": Settings(),
     "quick": Settings(evaluations=40_000, initial_population=2000, period=750, epochs=50, depot_size=12_000),
     "hardcoded-4": _HAND,
-    "hardcoded-4-ns": replace(_HAND, shared=False),
-    "pt-reco-4": Settings(shared=True, quantiles=False, online=False),
-    "reco-4": Settings(shared=True, quantiles=False),
-    "qt-reco-4": Settings(shared=True),
+    "hardcoded-4-ns": replace(_HAND, placement="turn"),
+    "pt-reco-4": Settings(placement="shared", transform="range", online=False),
+    "reco-4": Settings(placement="shared", transform="range"),
+    "qt-reco-4": Settings(placement="shared"),
     "qt-reco-4-ns": Settings(),
     "hardcoded-1": replace(_HAND, grids=((50, 50),)),
     "qt-reco-1": Settings(grids=((50, 50),)),

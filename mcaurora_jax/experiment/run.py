@@ -163,6 +163,7 @@ class Run:
             "retrained": int(info.retrained),
             "training_loss": _shortest(info.losses.training),
             "validation_loss": _shortest(info.losses.validation),
+            **{f"acceptance_{name}": _shortest(rate) for name, rate in info.acceptance.items()},
         }
         if self.settings.log_cqd:
             row["cqd"] = _shortest(_elites_cqd(self.algo, self.state))

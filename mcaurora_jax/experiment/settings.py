@@ -3,17 +3,16 @@
 Types are checked here. Ranges are checked by the part of the search that a setting belongs to.
 """
 
-import difflib
 import math
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 import numpy as np
 
-from mcaurora_jax.errors import check_seed
+from mcaurora_jax.errors import check_seed, suggestion
 
 Shape = tuple[int, ...]
 LARGEST_COUNT = 10**9
@@ -47,18 +46,43 @@ class Settings:
     grids: tuple[Shape, ...] = _setting(((25, 25),) * 4, "shape of each grid")
     cells: tuple[int, ...] = _setting((625,) * 4, "cells in each Voronoi or unstructured container")
     dimensions: int = _setting(4, "axes of each Voronoi or unstructured container")
-    shared: bool = _setting(False, "offer a child to every grid, not only to its parent's")
+    placement: Literal["turn", "shared", "exclusive"] = _setting(
+        "turn", "offer a child to its parent's container, to all, or to the one where it gains most"
+    )
     depot_size: int = _setting(30_000, "most solutions stored at once")
 
+    emitters: tuple[str, ...] = _setting(
+        ("polynomial",),
+        "where children come from, as NAME or NAME:WEIGHT: "
+        "polynomial, gaussian, isoline, sobol, strategy, improvement",
+    )
     selection: Literal["curiosity", "uniform"] = _setting("curiosity", "how parents are chosen")
     mutation_probability: float = _setting(0.1, "chance of each gene to mutate")
     mutation_eta: float = _setting(20.0, "higher values keep a child nearer to its parent")
+    mutation_sigma: float = _setting(0.01, "Gaussian mutation's noise, as a share of a gene's range")
+    iso_sigma: float = _setting(0.005, "iso+line's noise, as a share of a gene's range")
+    line_sigma: float = _setting(0.2, "iso+line's step, as a share of the way to the second parent")
     random_share: float = _setting(0.1, "share of children that are new random genomes")
 
-    descriptors: Literal["autoencoders", "hand"] = _setting("autoencoders", "where the grids' axes come from")
-    online: bool = _setting(True, "retrain the autoencoders as the depot grows")
+    strategy: str = _setting("Open_ES", "the evosax algorithm of the emitters strategy and improvement")
+    strategy_population: int = _setting(100, "children of each of its lines in a generation")
+    strategy_sigma: float = _setting(0.05, "its first standard deviation, as a share of a gene's range")
+    strategy_learning_rate: float = _setting(
+        0.015, "its step as a share of the range, if it follows a gradient"
+    )
+    threshold_rate: float = _setting(0.01, "how fast the thresholds of the emitter improvement rise")
+    patience: int = _setting(50, "generations without progress after which a line restarts")
+
+    descriptors: Literal["pca", "autoencoders", "hand"] = _setting(
+        "autoencoders", "where the containers' axes come from"
+    )
+    online: bool = _setting(True, "retrain the descriptors as the depot grows")
     period: int = _setting(5000, "depot additions between two trainings")
-    quantiles: bool = _setting(True, "spread latents evenly with a quantile transform")
+    transform: Literal["range", "quantile", "conditional"] = _setting(
+        "quantile", "how latents are spread over their axes"
+    )
+    whiten: bool = _setting(False, "make each container's latents uncorrelated first")
+    modules: tuple[str, ...] = _setting((), "your own Flax autoencoders, each as module:attribute")
     diversity: Literal["none", "outputs", "covmin", "covmax", "cmd"] = _setting(
         "none", "loss term that sets the autoencoders apart"
     )
@@ -109,13 +133,6 @@ class Settings:
             raise ValueError(f"{path} is not UTF-8 text; save it with that encoding") from None
         except ValueError as error:
             raise ValueError(f"{path}: {error}") from None
-
-
-def suggestion(word: str, known: Iterable[str]) -> str:
-    """The end of an error message that proposes the nearest of the `known` words, if one is near."""
-    return "".join(
-        f"; did you mean {match!r}?" for match in difflib.get_close_matches(word.lower(), known, n=1)
-    )
 
 
 def as_typed(value: Any, separator: str = " ") -> str:

@@ -1,0 +1,103 @@
+"""Several emitters in one batch."""
+
+import math
+import re
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mcaurora_jax.emitters.emitter import Archive, Emitter, Offspring, Outcome
+from mcaurora_jax.types import Task
+
+
+@dataclass(frozen=True, init=False)
+class Mix(Emitter):
+    """Divides each batch among emitters, in proportion to their weights.
+
+    >>> Mix(mutation=(GeneticEmitter(), 3), strategy=(StrategyEmitter(), 1))
+
+    `Info.acceptance` has a rate for each name.
+    """
+
+    parts: tuple[tuple[str, Emitter, float], ...]
+
+    def __init__(self, **parts: tuple[Emitter, float]) -> None:
+        if not parts:
+            raise ValueError("a mix needs at least one emitter")
+        for name, part in parts.items():
+            if not re.fullmatch(r"\w+", name):
+                raise ValueError(f"an emitter's name must be letters, digits and underscores, not {name!r}")
+            if not (isinstance(part, tuple) and len(part) == 2 and isinstance(part[0], Emitter)):
+                raise ValueError(f"{name} must be a pair of an emitter and its weight, not {part!r}")
+            if not 0 < part[1] < math.inf:
+                raise ValueError(f"the weight of {name} must be finite and above 0, not {part[1]}")
+        object.__setattr__(self, "parts", tuple((name, *part) for name, part in parts.items()))
+
+    def counts(self, count: int) -> dict[str, int]:
+        """An emitter whose share is too small for it gives that share to the others."""
+        parts = {name: (emitter.least_count, weight) for name, emitter, weight in self.parts}
+        while True:
+            counts = _apportion(count, {name: weight for name, (_, weight) in parts.items()})
+            starved = [name for name, (least, _) in parts.items() if counts[name] < least]
+            if not starved or len(parts) == 1:
+                return counts
+            del parts[max(starved, key=lambda name: (parts[name][0], -parts[name][1]))]
+
+    def check(self, task: Task, count: int) -> None:
+        counts = self.counts(count)
+        for name, emitter, _ in self.parts:
+            if name in counts:
+                emitter.check(task, counts[name])
+            else:
+                warnings.warn(f"a batch of {count} is too small to give {name} a share", stacklevel=2)
+
+    def init(self, key: Array, archive: Archive, count: int) -> dict[str, Any]:
+        return {
+            name: emitter.init(key, archive, rows.stop - rows.start)
+            for name, emitter, key, rows in self._split(key, count)
+        }
+
+    def ask(self, state: Mapping[str, Any], key: Array, archive: Archive, turns: Array) -> Offspring:
+        broods = {
+            name: emitter.ask(state[name], key, archive, turns[rows])
+            for name, emitter, key, rows in self._split(key, len(turns))
+        }
+        return Offspring(
+            genomes=jnp.concatenate([brood.genomes for brood in broods.values()]),
+            containers=jnp.concatenate([brood.containers for brood in broods.values()]),
+            memo={name: brood.memo for name, brood in broods.items()},
+        )
+
+    def tell(
+        self, state: Mapping[str, Any], key: Array, archive: Archive, offspring: Offspring, outcome: Outcome
+    ) -> dict[str, Any]:
+        return {
+            name: emitter.tell(
+                state[name],
+                key,
+                archive,
+                Offspring(offspring.genomes[rows], offspring.containers[rows], offspring.memo[name]),
+                outcome._replace(
+                    fitness=outcome.fitness[rows], cells=outcome.cells[rows], accepted=outcome.accepted[rows]
+                ),
+            )
+            for name, emitter, key, rows in self._split(key, len(offspring.genomes))
+        }
+
+    def _split(self, key: Array, count: int) -> Iterator[tuple[str, Emitter, Array, slice]]:
+        counts, start = self.counts(count), 0
+        for index, (name, emitter, _) in enumerate(self.parts):
+            if name in counts:
+                yield name, emitter, jax.random.fold_in(key, index), slice(start, start + counts[name])
+                start += counts[name]
+
+
+def _apportion(count: int, weights: Mapping[str, float]) -> dict[str, int]:
+    edges = np.cumsum([0, *weights.values()])
+    return dict(zip(weights, np.diff(np.rint(count * edges / edges[-1])).astype(int).tolist(), strict=True))

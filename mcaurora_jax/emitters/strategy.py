@@ -1,0 +1,208 @@
+"""Evolution strategies from evosax as emitters."""
+
+import inspect
+import math
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from mcaurora_jax.containers.elites import NOBODY
+from mcaurora_jax.emitters.emitter import Archive, Emitter, Offspring, Outcome
+from mcaurora_jax.emitters.selection import pick_elites
+from mcaurora_jax.emitters.thresholds import Thresholds
+from mcaurora_jax.errors import suggestion
+from mcaurora_jax.types import Task
+
+_GRADIENT_FOLLOWERS = ("ARS", "ESMC", "Open_ES", "PGPE")
+"""Their optimiser takes an estimate of the gradient, and evosax's default steps are far too short."""
+
+
+class Lines(NamedTuple):
+    """L independent runs of a strategy. They search the genome's bounds scaled to [−½, ½]."""
+
+    strategies: Any
+    """evosax's states, stacked."""
+    record: Array
+    """[L], the highest mean fitness of a population since the line started."""
+    stalled: Array
+    """[L], the generations since the line last made progress."""
+
+
+class StrategyState(NamedTuple):
+    lines: Lines
+    thresholds: Thresholds
+    generation: Array
+
+
+@dataclass(frozen=True)
+class StrategyEmitter(Emitter):
+    """Fills its share of the batch with lines of an evolution strategy, and with the mean of each.
+
+    A line starts near the centre of the bounds. It restarts from an elite when it stalls or breaks down.
+    """
+
+    strategy: str = "Open_ES"
+    """The name of a distribution-based algorithm in evosax."""
+    ranking: Literal["fitness", "improvement"] = "fitness"
+    """What a line climbs. Improvement is fitness above the soft threshold of the child's cell (CMA-MAE)."""
+    population: int = 100
+    """About how many children a line has in a generation."""
+    sigma: float = 0.05
+    """The first standard deviation of the children, and of the lines' starts, as a share of the range."""
+    learning_rate: float = 0.015
+    """Adam's rate as a share of the range, for ARS, ESMC, Open_ES and PGPE."""
+    threshold_rate: float = 0.01
+    """How fast thresholds rise: 0 ranks by fitness, and 1 by the gain over the cell's best."""
+    patience: int = 50
+    """The generations without progress after which a line restarts."""
+
+    least_count: ClassVar = 5
+
+    def __post_init__(self) -> None:
+        if self.ranking not in ("fitness", "improvement"):
+            raise ValueError(f"ranking must be 'fitness' or 'improvement', not {self.ranking!r}")
+        for name, least in (("population", self.least_count), ("patience", 1)):
+            if not isinstance(value := getattr(self, name), int) or value < least:
+                raise ValueError(
+                    f"a strategy's {name} must be a whole number of at least {least}, not {value!r}"
+                )
+        for name in ("sigma", "learning_rate"):
+            if not 0 < (value := getattr(self, name)) < math.inf:
+                raise ValueError(f"a strategy's {name} must be finite and above 0, not {value}")
+        if not 0 <= self.threshold_rate <= 1:
+            raise ValueError(f"threshold_rate must be from 0 to 1, not {self.threshold_rate}")
+        if self.strategy not in (known := suitable_strategies()):
+            hint = suggestion(self.strategy, known) or f"; choose from {', '.join(known)}"
+            raise ValueError(
+                f"{self.strategy!r} is not an evosax strategy that can serve as an emitter{hint}"
+            )
+
+    def check(self, task: Task, count: int) -> None:
+        super().check(task, count)
+        if self.strategy == "LM_MA_ES" and (population := self._layout(count)[1]) > task.genome_size:
+            raise ValueError(
+                f"LM_MA_ES needs more genes than children, and has {task.genome_size} for {population}; "
+                "use MA_ES, or a smaller population"
+            )
+
+    def init(self, key: Array, archive: Archive, count: int) -> StrategyState:
+        start_key, key = jax.random.split(key)
+        means = self.sigma * jax.random.normal(start_key, (self._layout(count)[0], archive.task.genome_size))
+        return StrategyState(
+            self._start(key, archive.task, count, means), Thresholds.empty(archive), jnp.int32(0)
+        )
+
+    def ask(self, state: StrategyState, key: Array, archive: Archive, turns: Array) -> Offspring:
+        """The batch holds each line's population, and then the means. The memo has them unclipped."""
+        restart_key, ask_key = jax.random.split(key)
+        count, (low, high) = len(turns), archive.task.genome_bounds
+        size, population = self._layout(count)
+        # A whole line goes to one container, so that its children's improvements can be compared.
+        containers = (state.generation + jnp.arange(size)) % len(archive.containers)
+        lines = self._restarted(state.lines, restart_key, archive, count, containers)
+
+        algorithm, parameters = self._algorithm(archive.task, count)
+        ask = jax.vmap(algorithm.ask, (0, 0, None))
+        samples, strategies = ask(jax.random.split(ask_key, size), lines.strategies, parameters)
+        spare = jnp.arange(count - size * population) % size
+        points = jnp.concatenate([samples.reshape(size * population, -1), strategies.mean[spare]])
+        genomes = jnp.clip(low + (high - low) * (jnp.where(jnp.isnan(points), 0, points) + 0.5), low, high)
+        turns = jnp.concatenate([jnp.repeat(containers, population), containers[spare]])
+        return Offspring(genomes, turns, (lines._replace(strategies=strategies), samples))
+
+    def tell(
+        self, state: StrategyState, key: Array, archive: Archive, offspring: Offspring, outcome: Outcome
+    ) -> StrategyState:
+        lines, samples = offspring.memo
+        size, population, _ = samples.shape
+        thresholds, scores = state.thresholds, outcome.fitness
+        if self.ranking == "improvement":
+            scores = thresholds.improvement(archive, outcome)
+            thresholds = thresholds.updated(archive, outcome, self.threshold_rate)
+        scores = scores[: size * population].reshape(size, population)
+        valid = jnp.isfinite(scores)
+        # Not every strategy goes by ranks, so an invalid child scores just below the worst valid one.
+        worst = jnp.min(scores, axis=1, where=valid, initial=jnp.inf, keepdims=True)
+        scores = jnp.where(valid, scores, jnp.where(jnp.isfinite(worst), worst - 1e-3 * (1 + abs(worst)), 0))
+
+        algorithm, parameters = self._algorithm(archive.task, len(offspring.genomes))
+        tell = jax.vmap(algorithm.tell, (0, 0, 0, 0, None))
+        strategies, _ = tell(jax.random.split(key, size), samples, -scores, lines.strategies, parameters)
+        strategies = strategies.replace(mean=jnp.clip(strategies.mean, -0.5, 0.5))
+
+        level = jnp.where(valid.any(axis=1), scores.mean(axis=1), -jnp.inf)
+        progress = level > lines.record if self.ranking == "fitness" else (valid & (scores > 0)).any(axis=1)
+        told = Lines(strategies, jnp.maximum(level, lines.record), jnp.where(progress, 0, lines.stalled + 1))
+        return StrategyState(_strongly_typed(told, state.lines), thresholds, state.generation + 1)
+
+    def _layout(self, count: int) -> tuple[int, int]:
+        """The lines, and the even population of each that leaves room for its mean."""
+        lines = max(1, min(round(count / self.population), count // self.least_count))
+        return lines, (count // lines - 1) // 2 * 2
+
+    def _algorithm(self, task: Task, count: int) -> tuple[Any, Any]:
+        return _evosax(
+            self.strategy, task.genome_size, self._layout(count)[1], self.sigma, self.learning_rate
+        )
+
+    def _start(self, key: Array, task: Task, count: int, means: Array) -> Lines:
+        algorithm, parameters = self._algorithm(task, count)
+        strategies = jax.vmap(algorithm.init, (0, 0, None))(
+            jax.random.split(key, len(means)), means, parameters
+        )
+        lines = Lines(strategies, jnp.full(len(means), -jnp.inf), jnp.zeros(len(means), jnp.int32))
+        return _strongly_typed(lines, lines)
+
+    def _restarted(self, lines: Lines, key: Array, archive: Archive, count: int, containers: Array) -> Lines:
+        pick_key, random_key, start_key = jax.random.split(key, 3)
+        low, high = archive.task.genome_bounds
+        rows = pick_elites(jax.random.bits(pick_key, containers.shape, jnp.uint32), archive, containers)
+        means = jnp.where(
+            (rows == NOBODY)[:, None],
+            jax.random.uniform(random_key, lines.strategies.mean.shape, jnp.float32, -0.5, 0.5),
+            (archive.genomes[rows] - low) / (high - low) - 0.5,
+        )
+        fresh = self._start(start_key, archive.task, count, means)
+        # evosax starts some fields as NaN or infinity, and those tell nothing.
+        due = lines.stalled >= self.patience
+        for new, old in zip(*map(jax.tree.leaves, (fresh.strategies, lines.strategies)), strict=True):
+            due |= (jnp.isfinite(new) & ~jnp.isfinite(old)).reshape(len(due), -1).any(axis=1)
+        return jax.vmap(lambda due, *pair: jax.tree.map(partial(jnp.where, due), *pair))(due, fresh, lines)
+
+
+def suitable_strategies() -> dict[str, Any]:
+    """The classes in evosax that adapt one distribution around a mean, and need nothing but fitness."""
+    from evosax.algorithms import distribution_based  # Slow to import.
+
+    names = (
+        *_GRADIENT_FOLLOWERS,
+        *("CMA_ES", "Sep_CMA_ES", "MA_ES", "LM_MA_ES", "xNES", "SNES", "CR_FM_NES"),
+        *("DES", "SimpleES"),
+    )
+    return {name: distribution_based.distribution_based_algorithms[name] for name in names}
+
+
+@cache
+def _evosax(name: str, genes: int, population: int, sigma: float, learning_rate: float) -> tuple[Any, Any]:
+    """The algorithm and its parameters. Its methods are traced anew for each instance, hence the cache."""
+    kind = suitable_strategies()[name]
+    options: dict[str, Any] = {}
+    if "std_schedule" in inspect.signature(kind).parameters:
+        options["std_schedule"] = optax.constant_schedule(sigma)
+    if name in _GRADIENT_FOLLOWERS:
+        options["optimizer"] = optax.adam(learning_rate)
+    with jax.ensure_compile_time_eval():
+        algorithm = kind(population, np.zeros(genes, np.float32), **options)
+        parameters = jax.device_get(algorithm.default_params)
+    return algorithm, parameters.replace(std_init=sigma) if hasattr(parameters, "std_init") else parameters
+
+
+def _strongly_typed(lines: Lines, like: Lines) -> Lines:
+    """evosax keeps Python numbers in its states, whose types would change from one step to the next."""
+    return jax.tree.map(lambda leaf, model: jnp.asarray(leaf, model.dtype), lines, like)
