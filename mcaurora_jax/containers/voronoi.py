@@ -21,7 +21,7 @@ FEWEST_SAMPLES = 16_384
 
 @dataclass(frozen=True)
 class Voronoi(Sites):
-    """M unit boxes, each divided into cells of about equal volume around evenly spread centroids.
+    """M unit boxes, each divided into cells around evenly spread centroids.
 
     The state is the centroids `[size, max(dimensions)]`, so a resumed search keeps its cells.
     """
