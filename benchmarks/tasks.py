@@ -125,9 +125,8 @@ def brax(robot, batches):
             evaluate = partial(ours, KEY, controllers)
             spent = compare(f"{robot}, {batch} {kind}", 1, evaluate, QDax=partial(qdax, weights))
             steps = np.asarray(evaluate().steps)
-            print(
-                f"  {steps.mean():.0f} steps an episode, {1000 * steps.sum() / spent:,.0f} live steps a second"
-            )
+            rate = 1000 * steps.sum() / spent
+            print(f"  {steps.mean():.0f} steps an episode, {rate:,.0f} live steps a second")
 
 
 if __name__ == "__main__":
