@@ -191,7 +191,8 @@ def test_a_pickle_in_a_checkpoint_is_refused_without_being_loaded(study, tmp_pat
             return (tmp_path / "loaded").touch, ()
 
     shutil.copytree(study / "hardcoded-4/seed0", tmp_path / "run")
-    np.savez(tmp_path / "run/checkpoint.npz", **{"elites/row": np.array([Marker()])})
+    arrays = dict(np.load(tmp_path / "run/checkpoint.npz"))
+    np.savez(tmp_path / "run/checkpoint.npz", **arrays | {"elites/row": np.array([Marker()])})
     assert main(["compare", str(tmp_path)]) == 2
     assert "checkpoint.npz: Object arrays cannot be loaded" in capsys.readouterr().err
     assert not (tmp_path / "loaded").exists()

@@ -79,9 +79,7 @@ def compare(*paths: str | Path, kl: bool = True, trust: bool = False) -> Compari
     """
     notes: list[str] = []
     by_search: dict[Settings, list[FinishedRun]] = {}
-    finished = list(_finished_runs(paths, notes))
-    _check_one_task(finished)
-    for run in finished:
+    for run in _of_one_task(_finished_runs(paths, notes)):
         group = by_search.setdefault(_search_of(run.settings), [])
         twins = [other.folder.path for other in group if other.settings.seed == run.settings.seed]
         if twins:
@@ -135,13 +133,14 @@ def _finished_runs(paths: Iterable[str | Path], notes: list[str]) -> Iterator[Fi
         yield FinishedRun(folder, settings, folder.read_facts(), scores)
 
 
-def _check_one_task(runs: list[FinishedRun]) -> None:
+def _of_one_task(runs: Iterable[FinishedRun]) -> Iterator[FinishedRun]:
     """Scores on different tasks share no scale. A user's task may also have been edited between runs."""
     first_with: dict[tuple[Any, ...], FinishedRun] = {}
     for run in runs:
-        if run.settings.task != runs[0].settings.task:
+        first = next(iter(first_with.values()), run)
+        if run.settings.task != first.settings.task:
             raise ValueError(
-                f"{runs[0].folder.path} is a run of {runs[0].settings.task!r} and {run.folder.path} of "
+                f"{first.folder.path} is a run of {first.settings.task!r} and {run.folder.path} of "
                 f"{run.settings.task!r}; compare the runs of one task at a time"
             )
         like = first_with.setdefault(task_settings(run.settings), run)
@@ -150,6 +149,7 @@ def _check_one_task(runs: list[FinishedRun]) -> None:
                 f"the task changed between two runs: {like.folder.path} has {difference} as in "
                 f"{run.folder.path}; compare the runs of one task at a time"
             )
+        yield run
 
 
 def _search_of(settings: Settings) -> Settings:

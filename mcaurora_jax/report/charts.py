@@ -29,7 +29,7 @@ _MOST_PRINTED_COLUMNS = 18
 def curves_figure(metrics: Mapping[str, np.ndarray], depot_size: int) -> Figure:
     """Plot the columns of `metrics.csv`. A panel with nothing to show is left out."""
     metrics = {**metrics, "depot_size": np.minimum(metrics["depot_additions"], depot_size)}
-    emitters = {
+    emitters: dict[str, str | None] = {
         name: printable(name.removeprefix(_ACCEPTANCE)) for name in metrics if name.startswith(_ACCEPTANCE)
     }
     # The initial population is kept whole, so its row says nothing of an emitter.
