@@ -77,7 +77,7 @@ def spaced(points: Array, count: Array, squared_gap: Array, limit: int) -> Array
         return start + chunk, total + keep.sum(dtype=jnp.int32), tiles, kept
 
     nothing = _in_tiles(jnp.full((limit, points.shape[1]), jnp.inf, jnp.float32))
-    carry = jnp.int32(0), jnp.int32(0), nothing, jnp.zeros(len(points), bool)
+    carry: tuple[Array, ...] = jnp.int32(0), jnp.int32(0), nothing, jnp.zeros(len(points), bool)
     return jax.lax.while_loop(lambda c: (c[0] < count) & (c[1] < limit), take_chunk, carry)[3][:rows]
 
 

@@ -59,7 +59,7 @@ class Unstructured(Sites):
             raise ValueError(f"target must be a share of the cells, above 0 and up to 1, not {self.target!r}")
 
     def init(self) -> Niches:
-        centres = jnp.zeros((self.size, max(self.dimensions)), jnp.float32)
+        centres = jnp.zeros((self.size, self.has_axis.shape[1]), jnp.float32)
         return Niches(centres, jnp.zeros(len(self), jnp.float32), jnp.zeros(len(self), jnp.int32))
 
     @partial(jax.jit, static_argnums=0)
@@ -184,6 +184,6 @@ def _widen(ranked: Array, count: Array, gap: Array, limits: _Limits, limit: int)
     # Starting just below it makes the threshold itself a trial, should no wider one leave enough.
     stride = jnp.where(gap > 0, jnp.int32(2**18), jnp.int32(2**30))
     infinity = jnp.int32(np.float32(np.inf).view(np.int32))
-    search = gap.view(jnp.int32) - 1, infinity, stride, jnp.ones(len(ranked), bool)
+    search: tuple[Array, ...] = gap.view(jnp.int32) - 1, infinity, stride, jnp.ones(len(ranked), bool)
     low, _, _, kept = jax.lax.while_loop(unsettled, narrow, search)
     return low.view(jnp.float32), kept

@@ -31,8 +31,8 @@ class Voronoi(Sites):
 
     def init(self) -> Array:
         """Compute the centroids, once for all containers that are alike."""
-        kinds = list(zip(self.sizes, self.dimensions, strict=True))
-        axes = max(self.dimensions)
+        kinds = list(zip(self.sizes, self.has_axis.sum(axis=1).tolist(), strict=True))
+        axes = self.has_axis.shape[1]
         found = {kind: jnp.pad(_centroids(*kind), ((0, 0), (0, axes - kind[1]))) for kind in sorted({*kinds})}
         return jnp.concatenate([found[kind] for kind in kinds])
 
