@@ -11,14 +11,14 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from mcaurora_jax.text import printable
 
-_PANELS: dict[str, dict[str, str | None]] = {
+_PANELS: dict[str, dict[str, str]] = {
     "QD-score": {"qd_score": "all cells", "unique_qd_score": "unique"},
     "Coverage (%)": {"coverage": "all cells", "unique_coverage": "unique"},
-    "Best fitness": {"best_fitness": None},
-    "Depot size": {"depot_size": None},
+    "Best fitness": {"best_fitness": ""},
+    "Depot size": {"depot_size": ""},
     "Reconstruction loss": {"training_loss": "training", "validation_loss": "held out"},
-    "Descriptor correlation": {"descriptor_correlation": None},
-    "CQD over the hand features": {"cqd": None},
+    "Descriptor correlation": {"descriptor_correlation": ""},
+    "CQD over the hand features": {"cqd": ""},
 }
 _ACCEPTANCE = "acceptance_"
 _COLOURS = "#3b5bdb", "#e8830c", "#2f9e44", "#d6336c", "#1098ad", "#7048e8", "#5c4033"
@@ -29,7 +29,7 @@ _MOST_PRINTED_COLUMNS = 18
 def curves_figure(metrics: Mapping[str, np.ndarray], depot_size: int) -> Figure:
     """Plot the columns of `metrics.csv`. A panel with nothing to show is left out."""
     metrics = {**metrics, "depot_size": np.minimum(metrics["depot_additions"], depot_size)}
-    emitters: dict[str, str | None] = {
+    emitters = {
         name: printable(name.removeprefix(_ACCEPTANCE)) for name in metrics if name.startswith(_ACCEPTANCE)
     }
     # The initial population is kept whole, so its row says nothing of an emitter.
