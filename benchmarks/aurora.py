@@ -49,7 +49,7 @@ class Size(NamedTuple):
     period: int
 
 
-SIZES = {"small": Size(128, 512, 200, 1000), "large": Size(512, 2048, 100, 5000)}
+SIZES = {"small": Size(128, 512, 100, 1000), "large": Size(512, 2048, 30, 3000)}
 
 
 class Dense(nn.Module):
@@ -212,7 +212,9 @@ def main():
 
     def timed(run, *inputs):
         start = clock()
-        return run(*inputs), clock() - start
+        result, seconds = run(*inputs), clock() - start
+        print(f"Seed {inputs[0]}: {seconds:.2f} s", flush=True)
+        return result, seconds
 
     for size in map(SIZES.get, arguments.sizes):
         search = ours(size)

@@ -1,4 +1,4 @@
-"""Learn descriptors with your own Flax autoencoder: here one of 2 latents and one of 3."""
+"""Learn descriptors with your own Flax autoencoder. A list would give each container another one."""
 
 import flax.linen as nn
 import jax
@@ -18,9 +18,9 @@ class Dense(nn.Module):
 
 algo = mc.MCAurora(
     task=mc.tasks.PlanarArm(),
-    containers=mc.Grids([(10, 10), (5, 5, 5)]),
+    containers=mc.Grids([(10, 10)] * 2),
     descriptors=mc.Autoencoders(
-        modules=[Dense(2), Dense(3)], transform="quantile", learning_rate=0.01, batch_size=128, period=300
+        modules=Dense(axes=2), transform="quantile", learning_rate=0.01, batch_size=128, period=300
     ),
     emitter=mc.GeneticEmitter(),
     batch_size=100,

@@ -1,5 +1,7 @@
 """Whitening and the conditional quantile transform, against linear algebra and known distributions."""
 
+from functools import partial
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -89,7 +91,7 @@ def test_gradient_of_whitening_and_conditional_levels_matches_finite_differences
     random = np.random.default_rng(0)
     points, direction = random.normal(size=(2, 150, 2))
 
-    @jax.jit
+    @partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
     @jax.value_and_grad
     def total(points):
         white = whiten(fit_whitening(points[:120], 100), points)

@@ -1,7 +1,7 @@
 """An ensemble of the user's own Flax autoencoders."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
@@ -48,7 +48,7 @@ class FlaxEnsemble:
         keys = jax.random.split(key, len(shapes.dimensions))
         params, others = [], []
         for module, containers in self._groups(len(keys)):
-            init = partial(module.init, **_mode(module, training=False))
+            init: Callable[..., Any] = partial(module.init, **_mode(module, training=False))
             variables = dict(jax.vmap(init, (0, None))(keys[jnp.array(containers)], example))
             _check_outputs(module, variables, example, {m: shapes.dimensions[m] for m in containers})
             params.append(variables.pop("params", {}))

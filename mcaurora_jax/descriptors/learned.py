@@ -137,7 +137,10 @@ class LearnedDescriptors(ABC):
     def describe(self, state: Learned, observations: Array, features: Array) -> Array:
         """Return descriptors [N, M, max(dimensions)]. Only the range transform leaves [0, 1]."""
         _check_shape(state, observations)
-        latents, ends = map_rows(partial(self.encode, state), observations), jnp.array([0, -1])
+        return map_rows(partial(self._spread, state), map_rows(partial(self.encode, state), observations))
+
+    def _spread(self, state: Learned, latents: Array) -> Array:
+        ends = jnp.array([0, -1])
         if state.whitening is not None:
             latents = whiten(state.whitening, latents)
         if self.transform != "range":

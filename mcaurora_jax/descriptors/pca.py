@@ -115,7 +115,7 @@ def _dealt(shapes: Shapes) -> np.ndarray:
     if used.sum() <= size:
         return (np.cumsum(used.T) - 1).reshape(used.T.shape).T
     container, axis = np.indices(used.shape)
-    return (container + axis) % size
+    return np.asarray((container + axis) % size)
 
 
 def _flat(state: Learned, observations: Array) -> Array:
