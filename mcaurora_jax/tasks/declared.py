@@ -31,7 +31,7 @@ class Declared:
                 raise ValueError(f"{name} must have {features} entries, one a feature, not {len(values)}")
         if len({name for name in names if isinstance(name, str)}) != features:
             raise ValueError(f"feature_names must be texts that all differ, not {names}")
-        grids = tuple(self.feature_grids) or tuple(columns[first : first + 2] for first in columns[::2])
+        grids = list(self.feature_grids) or [tuple(columns[first : first + 2]) for first in columns[::2]]
         for grid in grids:
             if not isinstance(grid, tuple | list | range) or not grid or not set(grid) <= set(columns):
                 raise ValueError(

@@ -77,7 +77,8 @@ class Environment(Declared):
 
         def first_step() -> tuple[Array, Array, Array]:
             key = jax.random.key(0)
-            step, _ = self._step(key, *self._reset(key), jnp.zeros(outputs, jnp.float32))
+            observation, state = self._reset(key)
+            step, _ = self._step(key, observation, state, jnp.zeros(outputs, jnp.float32))
             return step.observation, *self._features(step)
 
         inputs, means, finals = map(len, jax.eval_shape(first_step))
@@ -117,7 +118,8 @@ class Environment(Declared):
         keys = jax.vmap(jax.random.split)(keys.reshape(-1, *keys.shape[2:]))
 
         def advance_one(key: Array, situation: Any, outputs: Array, lived: Array) -> tuple[Any, Array, Array]:
-            step, done = self._step(jax.random.fold_in(key, lived), *situation, outputs)
+            observation, state = situation
+            step, done = self._step(jax.random.fold_in(key, lived), observation, state, outputs)
             last = done | (lived + 1 == self.steps)
             means, finals = self._features(step)
             kept = jnp.concatenate([step.observation, means, jnp.where(last, finals, 0), step.reward[None]])

@@ -68,7 +68,7 @@ class External(Declared):
         for name, values, expected in zip(Evaluation._fields, given, self._shapes(rows), strict=True):
             check_shape(name, np.shape(values), expected.shape)
         return jax.tree.map(
-            lambda shape, values: np.asarray(values, shape.dtype), self._shapes(rows), Evaluation(*given)
+            lambda shape, values: np.asarray(values, shape.dtype), self._shapes(rows), Evaluation._make(given)
         )
 
     @functools.partial(jax.jit, static_argnums=0)
