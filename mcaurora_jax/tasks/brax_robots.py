@@ -29,11 +29,12 @@ class _Robot(NamedTuple):
     most_control_cost: float
 
 
+# Named by where they stand when the ant faces along x, which is not how its model names them.
 _ANT_FEET = {
     "front_left_foot": "left_foot_geom",
-    "front_right_foot": "right_foot_geom",
-    "back_left_foot": "third_foot_geom",
-    "back_right_foot": "fourth_foot_geom",
+    "front_right_foot": "fourth_foot_geom",
+    "back_left_foot": "right_foot_geom",
+    "back_right_foot": "third_foot_geom",
 }
 ROBOTS = {
     "hopper": _Robot({"foot": "foot_geom"}, "x", (-1.0, 4.0), 1.0, 1.0, 0.003),
