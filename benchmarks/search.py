@@ -3,17 +3,17 @@
     pip install ribs && pip install --no-deps qdax
     python benchmarks/search.py
 
-All three run MAP-Elites on one 50x50 grid, in float32, on a task that costs next to nothing: uniform
-selection, then polynomial mutation of a tenth of the genes with eta = 20. pyribs has no polynomial mutation,
-so it gets one here, in NumPy, that also visits only the genes that change. The peers' iso+line operator is
-timed too, as what their users would more often run. Compilation is not timed. The JAX libraries run inside
-one `scan` with their state donated and the same compiler options, and compute no metrics.
+All three run MAP-Elites on one 50x50 grid, in float32, on a task that costs next to nothing, with uniform
+selection. pyribs has no polynomial mutation and no Sobol sampling, so it gets them here, from NumPy and
+SciPy. Its strategies run without bounds, which it would keep by resampling. A strategy has a line for each
+100 children. Compilation is not timed. The JAX libraries run inside one `scan` with their state donated and
+the same compiler options, and compute no metrics.
 """
 
 import argparse
 import time
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import jax
 import jax.numpy as jnp
@@ -23,10 +23,11 @@ from qdax.core.emitters.mutation_operators import isoline_variation, polynomial_
 from qdax.core.emitters.standard_emitters import MixingEmitter
 from qdax.core.map_elites import MAPElites
 from ribs.archives import GridArchive
-from ribs.emitters import EmitterBase, IsoLineEmitter
+from ribs.emitters import EmitterBase, EvolutionStrategyEmitter, GaussianEmitter, IsoLineEmitter
 from ribs.schedulers import Scheduler
 from rich.console import Console
 from rich.table import Table
+from scipy.stats import qmc
 
 import mcaurora_jax as mc
 
@@ -34,6 +35,19 @@ GRID = (50, 50)
 INITIAL = 10_000
 PROBABILITY, ETA = 0.1, 20.0
 ISO_SIGMA, LINE_SIGMA = 0.01, 0.1
+THRESHOLD_RATE = 0.01
+
+genetic = partial(mc.GeneticEmitter, "uniform", random_share=0)
+EMITTERS = {  # Our sigmas are shares of the range, which is 2.
+    "polynomial": genetic(mc.PolynomialMutation(PROBABILITY, ETA)),
+    "gaussian": genetic(mc.GaussianMutation(ISO_SIGMA / 2)),
+    "isoline": genetic(mc.IsoLine(ISO_SIGMA / 2, LINE_SIGMA)),
+    "sobol": mc.SobolEmitter(),
+    "open-es": mc.StrategyEmitter("Open_ES", "fitness", 100, sigma=0.05),
+    "sep-cma-mae": mc.StrategyEmitter(
+        "Sep_CMA_ES", "improvement", 100, sigma=0.05, threshold_rate=THRESHOLD_RATE
+    ),
+}
 
 
 def score(genomes):
@@ -73,12 +87,13 @@ def scanned(step, state, generations):
     return run
 
 
-def ours(genes, batch, generations, depot_size=30_000):
+def ours(name, genes, batch, generations, depot_size=30_000):
     algo = mc.MCAurora(
         Sphere(genes),
         mc.Grids([GRID]),
         mc.HandFeatures(),
-        mc.GeneticEmitter("uniform", mc.PolynomialMutation(PROBABILITY, ETA), random_share=0),
+        EMITTERS[name],
+        placement="turn",
         batch_size=batch,
         initial_population=INITIAL,
         depot_size=depot_size,
@@ -86,14 +101,14 @@ def ours(genes, batch, generations, depot_size=30_000):
     return scanned(lambda *args: algo.step(*args)[0], jax.jit(algo.init)(jax.random.key(0)), generations)
 
 
-def qdax(genes, batch, generations, iso_line=False):
+def qdax(name, genes, batch, generations):
     bounds = {"minval": -1.0, "maxval": 1.0}
     emitter = MixingEmitter(
         mutation_fn=partial(
             polynomial_mutation, proportion_to_mutate=max(PROBABILITY, 1 / genes), eta=ETA, **bounds
         ),
         variation_fn=partial(isoline_variation, iso_sigma=ISO_SIGMA, line_sigma=LINE_SIGMA, **bounds),
-        variation_percentage=float(iso_line),
+        variation_percentage=float(name == "isoline"),
         batch_size=batch,
     )
     algo = MAPElites(lambda genomes, key: (*score(genomes), {}), emitter, lambda repertoire: {})
@@ -122,20 +137,38 @@ class PolynomialEmitter(EmitterBase):
         return children
 
 
-def pyribs(genes, batch, generations, iso_line=False):
-    archive = GridArchive(solution_dim=genes, dims=GRID, ranges=[(-1, 1)] * 2, dtype=np.float32, seed=0)
+class SobolEmitter(PolynomialEmitter):
+    @cached_property
+    def sequence(self):
+        return qmc.Sobol(self.solution_dim, scramble=False)
+
+    def ask(self):
+        return 2 * self.sequence.random(self.batch).astype(np.float32) - 1
+
+
+def pyribs(name, genes, batch, generations):
+    grid = partial(GridArchive, solution_dim=genes, dims=GRID, ranges=[(-1, 1)] * 2, dtype=np.float32, seed=0)
+    soft = name == "sep-cma-mae"
+    archive = grid(learning_rate=THRESHOLD_RATE, threshold_min=-8) if soft else grid()
     genomes = np.random.default_rng(0).uniform(-1, 1, (INITIAL, genes)).astype(np.float32)
     archive.add(genomes, *score(genomes))
-    line = {
-        "iso_sigma": ISO_SIGMA,
-        "line_sigma": LINE_SIGMA,
-        "bounds": [(-1, 1)] * genes,
-        "x0": np.zeros(genes),
-    }
-    emitter = (
-        IsoLineEmitter(archive, batch_size=batch, **line) if iso_line else PolynomialEmitter(archive, batch)
-    )
-    scheduler = Scheduler(archive, [emitter])
+    common = {"batch_size": batch, "bounds": [(-1, 1)] * genes, "x0": np.zeros(genes)}
+
+    def lines(**options):
+        options |= {"x0": np.zeros(genes), "sigma0": 0.1, "batch_size": 100, "restart_rule": "basic"}
+        return [
+            EvolutionStrategyEmitter(archive, selection_rule="mu", **options) for _ in range(batch // 100)
+        ]
+
+    emitters = {
+        "polynomial": lambda: [PolynomialEmitter(archive, batch)],
+        "gaussian": lambda: [GaussianEmitter(archive, sigma=ISO_SIGMA, **common)],
+        "isoline": lambda: [IsoLineEmitter(archive, iso_sigma=ISO_SIGMA, line_sigma=LINE_SIGMA, **common)],
+        "sobol": lambda: [SobolEmitter(archive, batch)],
+        "open-es": lambda: lines(es="openai_es", ranker="obj"),
+        "sep-cma-mae": lambda: lines(es="sep_cma_es", ranker="imp"),
+    }[name]()
+    scheduler = Scheduler(archive, emitters, result_archive=grid() if soft else None)
 
     def run():
         for _ in range(generations):
@@ -161,24 +194,29 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--cpu-time", action="store_true", help="count processor time, for a busy machine")
-    clock = time.process_time if parser.parse_args().cpu_time else time.perf_counter
+    parser.add_argument("--emitters", nargs="+", choices=EMITTERS, default=list(EMITTERS))
+    arguments = parser.parse_args()
+    clock = time.process_time if arguments.cpu_time else time.perf_counter
     console = Console(width=110)
 
-    table = Table("Genes", "Batch", "Ours", "QDax", "pyribs", "Speed-up", "QDax iso+line", "pyribs iso+line")
+    table = Table("Emitter", "Genes", "Batch", "Ours", "pyribs", "QDax", "Speed-up")
     table.title = f"Milliseconds a generation, on {jax.device_count()} × {jax.devices()[0].device_kind}"
-    table.caption = "The speed-up is over the faster of QDax and pyribs with the same operator."
-    contenders = ours, qdax, pyribs, partial(qdax, iso_line=True), partial(pyribs, iso_line=True)
-    for genes, batch in [(8, 100), (8, 10_000), (2804, 100), (2804, 10_000)]:
-        times = milliseconds(contenders, genes, batch, clock)
-        cells = [f"{value:.3f}" for value in times]
-        table.add_row(str(genes), str(batch), *cells[:3], f"{min(times[1:3]) / times[0]:.1f}×", *cells[3:])
+    table.caption = "The speed-up is over the faster peer."
+    for name in arguments.emitters:
+        libraries = (ours, pyribs, qdax) if name in ("polynomial", "isoline") else (ours, pyribs)
+        for genes, batch in [(8, 100), (8, 10_000), (2804, 100), (2804, 2000)]:
+            times = milliseconds([partial(library, name) for library in libraries], genes, batch, clock)
+            cells = [*(f"{value:.3f}" for value in times), ""][:3]
+            table.add_row(name, str(genes), str(batch), *cells, f"{min(times[1:]) / times[0]:.1f}×")
     console.print(table)
 
+    if "polynomial" not in arguments.emitters:
+        return
     capacities = 10_000, 100_000, 1_000_000
     table = Table(
         "Depot rows", "Ours", title="Milliseconds a generation, at 8 genes and a batch of 100", width=60
     )
-    times = milliseconds([partial(ours, depot_size=rows) for rows in capacities], 8, 100, clock)
+    times = milliseconds([partial(ours, "polynomial", depot_size=rows) for rows in capacities], 8, 100, clock)
     for rows, value in zip(capacities, times, strict=True):
         table.add_row(f"{rows:,}", f"{value:.3f}")
     console.print(table)

@@ -23,7 +23,7 @@ import mcaurora_jax as mc
 from mcaurora_jax.tasks.walker_reference import numpy_controller, reference_episode
 from mcaurora_jax.tasks.walker_vector_env import WalkerVectorEnv
 
-TASK, ENV = mc.tasks.BipedalWalker(), mc.tasks.WalkerEnv()
+TASK, ENV = mc.tasks.BipedalWalker(episodes=5), mc.tasks.WalkerEnv()
 RANDOM = np.random.default_rng(0)
 ENV_STEPS = 300
 

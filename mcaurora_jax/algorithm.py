@@ -12,8 +12,17 @@ from mcaurora_jax.containers.depot import Depot, Solutions
 from mcaurora_jax.containers.elites import Elites
 from mcaurora_jax.containers.grids import Grids
 from mcaurora_jax.containers.layout import Containers
-from mcaurora_jax.descriptors import Autoencoders
-from mcaurora_jax.emitters import Archive, Emitter, GeneticEmitter, Offspring, Outcome
+from mcaurora_jax.descriptors import PCA
+from mcaurora_jax.emitters import (
+    Archive,
+    Emitter,
+    GeneticEmitter,
+    IsoLine,
+    Mix,
+    Offspring,
+    Outcome,
+    StrategyEmitter,
+)
 from mcaurora_jax.placement import Placement, refill, where_it_gains_most
 from mcaurora_jax.sharding import over_devices, replicated
 from mcaurora_jax.types import DescriptorModel, Evaluation, Losses, Task
@@ -53,11 +62,19 @@ class Info(NamedTuple):
     """The losses of that fit, or NaN."""
 
 
+def _default_mix() -> Mix:
+    return Mix(
+        strategy=(StrategyEmitter(), 60),
+        polynomial=(GeneticEmitter(), 28),
+        isoline=(GeneticEmitter(variation=IsoLine()), 12),
+    )
+
+
 @dataclass(frozen=True)
 class MCAurora:
     """The settings of a search. Its methods are pure, and go into your own `jax.jit` and `jax.lax.scan`.
 
-    >>> algo = MCAurora(task, Grids([(25, 25)] * 4), Autoencoders())
+    >>> algo = MCAurora(task, Grids([(25, 25)] * 4))
     >>> state = jax.jit(algo.init)(jax.random.key(0))
     >>> state, info = jax.lax.scan(algo.step, state, jax.random.split(jax.random.key(1), 100))
 
@@ -66,15 +83,15 @@ class MCAurora:
 
     task: Task
     containers: Containers = field(default_factory=Grids)
-    descriptors: DescriptorModel = field(default_factory=Autoencoders)
-    emitter: Emitter = field(default_factory=GeneticEmitter)
-    placement: Placement = "turn"
+    descriptors: DescriptorModel = field(default_factory=PCA)
+    emitter: Emitter = field(default_factory=_default_mix)
+    placement: Placement = "exclusive"
     """A child is offered to the container whose turn it was, to all of them (shared), or to the one where it
     gains most (exclusive). Only the last keeps a solution to one cell through a retraining."""
-    batch_size: int = 1000
+    batch_size: int = 320
     """The evaluations of one generation."""
-    initial_population: int = 10_000
-    """The random genomes that the search starts from, rounded up to whole batches."""
+    initial_population: int = 7040
+    """The evaluations before the descriptors are first fitted, rounded up to whole batches."""
     depot_size: int = 30_000
     """The most solutions that are stored at once."""
 

@@ -14,9 +14,9 @@ from typing import Any, NoReturn, get_args
 from rich.console import Console
 
 from mcaurora_jax.errors import BadInput, as_bad_input, suggestion
-from mcaurora_jax.experiment.folder import RECORD, SUMMARY, RunFolder
-from mcaurora_jax.experiment.presets import PRESETS, source_settings
-from mcaurora_jax.experiment.settings import Settings, Shape, as_typed
+from mcaurora_jax.experiment.folder import CHECKPOINT, RECORD, SUMMARY, RunFolder
+from mcaurora_jax.experiment.presets import PAPER_PRESETS, PRESETS, source_settings
+from mcaurora_jax.experiment.settings import CHANGEABLE, Settings, Shape, as_typed
 from mcaurora_jax.experiment.sweep import plan
 from mcaurora_jax.report.tables import presets_table
 from mcaurora_jax.study_commands import add_study_commands
@@ -33,17 +33,17 @@ def main(argv: Sequence[str] | None = None) -> int:
                 arguments.action(arguments)
                 return 0
             if arguments.command == "presets":
-                Console().print(presets_table(PRESETS))
+                Console().print(presets_table(PRESETS, PAPER_PRESETS))
                 return 0
         if arguments.command == "sweep":
             _sweep(arguments)
             return 0
         with as_bad_input():
-            settings, folder = _settings_and_folder(arguments)
-        if folder.holds(SUMMARY):
-            print(f"{folder.path} is finished; its results are in {SUMMARY}")
+            settings, folder, saved = _settings_and_folder(arguments)
+        if folder.holds(SUMMARY) and settings == saved:
+            print(f"{folder.path} is finished; its results are in {SUMMARY}. --evaluations extends it")
             return 0
-        return _search(settings, folder.path, arguments, started)
+        return _search(settings, saved, folder.path, arguments, started)
     except (BadInput, OSError) as error:
         print(f"mcaurora: {error}", file=sys.stderr)
         return 2
@@ -51,19 +51,28 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
 
 
-def _settings_and_folder(arguments: argparse.Namespace) -> tuple[Settings, RunFolder]:
+def _settings_and_folder(arguments: argparse.Namespace) -> tuple[Settings, RunFolder, Settings | None]:
+    """The last are the settings that the folder holds already."""
     if arguments.command == "resume":
-        folder = RunFolder(arguments.folder)
-        return folder.read_settings(), folder
+        folder, typed = RunFolder(arguments.folder), _typed_settings(arguments)
+        saved = folder.read_settings()
+        fixed = saved.changed({name: value for name, value in typed.items() if name not in CHANGEABLE})
+        if difference := saved.first_difference(fixed):
+            raise ValueError(f"{folder.path} has {difference}; to change that, start a new run")
+        if saved.changed(typed) != saved and folder.holds(SUMMARY) and not folder.holds(CHECKPOINT):
+            raise ValueError(f"{folder.path} cannot be extended: it has no {CHECKPOINT}")
+        return saved.changed(typed), folder, saved
     settings = source_settings(arguments.source).changed(_typed_settings(arguments))
     stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
     fresh = Path("runs", f"{Path(arguments.source).stem}-seed{settings.seed}-{stamp}")
     folder = RunFolder(arguments.out or fresh)
     folder.check_unused()
-    return settings, folder
+    return settings, folder, None
 
 
-def _search(settings: Settings, path: Path, arguments: argparse.Namespace, started: float) -> int:
+def _search(
+    settings: Settings, saved: Settings | None, path: Path, arguments: argparse.Namespace, started: float
+) -> int:
     import jax
 
     from mcaurora_jax.experiment import devices
@@ -77,7 +86,7 @@ def _search(settings: Settings, path: Path, arguments: argparse.Namespace, start
             devices.join_cluster(*cluster)
         algo = assemble(settings)  # A task may start JAX, after which no cluster can be joined.
     folder = RunFolder(path, writable=jax.process_index() == 0)
-    return 130 if carry_out(algo, settings, folder, started) == Ending.STOPPED else 0
+    return 130 if carry_out(algo, settings, folder, started, saved) == Ending.STOPPED else 0
 
 
 def _sweep(arguments: argparse.Namespace) -> None:
@@ -122,7 +131,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
     resume = commands.add_parser("resume", help="continue a run from its checkpoint", allow_abbrev=False)
     resume.add_argument("folder", type=Path, metavar="DIR", help="the run's folder")
-    _add_cluster(resume)
+    flags["resume"] = [*_add_settings(resume, shown=CHANGEABLE), *_add_cluster(resume)]
 
     flags["sweep"] = _add_sweep(commands)
     add_viewing_commands(commands)
@@ -155,11 +164,16 @@ def _add_sweep(commands: Any) -> list[str]:
     return [*(action.option_strings[0] for action in actions), *_add_settings(sweep, without="seed")]
 
 
-def _add_settings(parser: argparse.ArgumentParser, without: str | None = None) -> list[str]:
+def _add_settings(
+    parser: argparse.ArgumentParser, without: str | None = None, shown: Sequence[str] | None = None
+) -> list[str]:
     """Give each setting a flag, which appears among the parsed arguments only if it was typed."""
-    group = parser.add_argument_group(
-        "settings", "These override the preset or file. Defaults are in brackets."
+    remark = (
+        "These override the run's own."
+        if shown
+        else "These override the preset or file. Defaults are in brackets."
     )
+    group = parser.add_argument_group("settings", remark)
     forms: dict[Any, dict[str, Any]] = {
         bool: {"action": argparse.BooleanOptionalAction},
         str: {"metavar": "NAME"},
@@ -173,10 +187,13 @@ def _add_settings(parser: argparse.ArgumentParser, without: str | None = None) -
     for setting in fields(Settings):
         if setting.name == without:
             continue
+        meaning = setting.metadata["meaning"]
+        if shown is None:
+            meaning += f" [{as_typed(getattr(PRESETS['default'], setting.name))}]"
         flags += group.add_argument(
             f"--{setting.name.replace('_', '-')}",
             default=argparse.SUPPRESS,
-            help=f"{setting.metadata['meaning']} [{as_typed(getattr(PRESETS['default'], setting.name))}]",
+            help=meaning if shown is None or setting.name in shown else argparse.SUPPRESS,
             **forms.get(setting.type, {"choices": get_args(setting.type)}),
         ).option_strings
     return flags

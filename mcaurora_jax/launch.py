@@ -19,6 +19,7 @@ from mcaurora_jax.errors import as_bad_input
 from mcaurora_jax.experiment import devices
 from mcaurora_jax.experiment.assembly import assemble
 from mcaurora_jax.experiment.folder import PICTURE, SUMMARY, RunFolder
+from mcaurora_jax.experiment.memory import check_memory
 from mcaurora_jax.experiment.run import Run
 from mcaurora_jax.experiment.settings import Settings
 from mcaurora_jax.experiment.sweep import plan
@@ -62,14 +63,16 @@ def sweep(
     return [job.folder.path for job in jobs]
 
 
-def carry_out(algo: MCAurora, settings: Settings, folder: RunFolder, started: float) -> Ending:
-    """Start or continue the run in `folder`."""
+def carry_out(
+    algo: MCAurora, settings: Settings, folder: RunFolder, started: float, saved: Settings | None = None
+) -> Ending:
+    """Start or continue the run in `folder`. If it holds other settings, `saved`, they are replaced."""
     path = folder.path
     console = Console(quiet=not folder.writable, markup=False, emoji=False, highlight=False)
     mesh = devices.whole_mesh()
     with jax.set_mesh(mesh), as_bad_input():  # Some refusals depend on shapes, and must leave no folder.
-        jax.eval_shape(lambda: algo.empty(jax.random.key(0)))
-    with folder.claimed(settings, algo.task), jax.set_mesh(mesh):
+        check_memory(algo, jax.eval_shape(lambda: algo.empty(jax.random.key(0))))
+    with folder.claimed(saved or settings, algo.task), jax.set_mesh(mesh):
         console.print(
             f"Running in {path} on {jax.device_count()} × {jax.devices()[0].device_kind}", soft_wrap=True
         )
@@ -77,6 +80,8 @@ def carry_out(algo: MCAurora, settings: Settings, folder: RunFolder, started: fl
             run = Run(algo, settings, folder, started)
         with as_bad_input():
             run.load_checkpoint()
+        if saved and saved != settings:
+            folder.reopen(settings)
         with _stopping_on_signals(run):
             follow(run, console)
         if not run.finished:

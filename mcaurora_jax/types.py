@@ -19,7 +19,10 @@ class Evaluation(NamedTuple):
 
 
 class Task(Protocol):
-    """A problem to search. It must be hashable, as frozen dataclasses are."""
+    """A problem to search. It must be hashable, as frozen dataclasses are.
+
+    If its observations have an equal block of channels for each episode, it may set `stacks_episodes = True`.
+    """
 
     @property
     def genome_size(self) -> int:

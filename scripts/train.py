@@ -27,10 +27,4 @@ def train(algo: mc.MCAurora, seed: int = 0, rounds: int = 10, generations_per_ro
 
 if __name__ == "__main__":
     # On CPU, set JAX_NUM_CPU_DEVICES to the number of cores to use them all.
-    train(
-        mc.MCAurora(
-            task=mc.tasks.BipedalWalker(),
-            containers=mc.Grids([(25, 25)] * 4),
-            descriptors=mc.Autoencoders(),
-        )
-    )
+    train(mc.MCAurora(mc.tasks.BipedalWalker()))

@@ -17,6 +17,8 @@ SMALL = mc.MCAurora(
     Toy(),
     mc.Grids([(4, 4), (5,), (2, 3, 2)]),
     Rotating(25),
+    mc.GeneticEmitter("curiosity"),
+    placement="turn",
     batch_size=20,
     initial_population=30,
     depot_size=60,
@@ -77,7 +79,13 @@ def test_a_search_follows_the_rules_generation_by_generation(shared):
 
 
 ONE_CELL = mc.MCAurora(
-    Toy(), mc.Grids([(1, 1)]), mc.HandFeatures(), batch_size=4, initial_population=4, depot_size=8
+    Toy(),
+    mc.Grids([(1, 1)]),
+    mc.HandFeatures(),
+    SMALL.emitter,
+    batch_size=4,
+    initial_population=4,
+    depot_size=8,
 )
 tell_one_cell = jax.jit(ONE_CELL.tell)
 

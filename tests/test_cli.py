@@ -8,15 +8,16 @@ from dataclasses import fields
 from pathlib import Path
 
 import chex
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from toy import SMALL_RUN, Toy, use_toys
 
 import mcaurora_jax as mc
 from mcaurora_jax.cli import main
-from mcaurora_jax.experiment import checkpoint, devices
+from mcaurora_jax.experiment import assembly, checkpoint, devices
 from mcaurora_jax.experiment.folder import RunFolder
-from mcaurora_jax.experiment.presets import PRESETS
+from mcaurora_jax.experiment.presets import PRESETS, source_settings
 from mcaurora_jax.experiment.run import Run
 from mcaurora_jax.experiment.settings import Settings
 
@@ -68,7 +69,7 @@ def test_the_files_of_a_run_agree_with_each_other(finished):
     assert summary["coverage"] == pytest.approx(100 * len(elites["cell"]) / 56)
     assert summary["unique_coverage"] == pytest.approx(100 * len(distinct) / 56)
     assert summary["best_fitness"] == pytest.approx(elites["fitness"].max())
-    assert summary["episodes"] == 5 * 550
+    assert summary["episodes"] == Settings().episodes * 550
     assert 0 < summary["invalid"] == int(rows[-1]["invalid"])
     assert [int(row["generation"]) for row in rows] == list(range(21))
     np.testing.assert_array_equal(elites["features"], elites["genomes"][:, :4])
@@ -109,6 +110,37 @@ def test_a_run_without_a_checkpoint_resumes_from_the_start(finished, toys, tmp_p
         shutil.copy(finished / name, tmp_path)
     assert main(["resume", str(tmp_path)]) == 0
     assert_same_results(tmp_path, finished)
+
+
+def test_a_finished_run_can_be_extended_but_not_changed(finished, toys, tmp_path, capsys):
+    assert main(["run", str(finished / "config.toml"), "--evaluations", "250", "--out", str(tmp_path)]) == 0
+    before = contents(tmp_path)
+    for flag, message in ("--period=7", "has period=30, not 7"), ("--evaluations=100", "at least the 250"):
+        assert main(["resume", str(tmp_path), flag]) == 2
+        assert message in capsys.readouterr().err
+        assert contents(tmp_path) == before
+    assert main(["resume", str(tmp_path), "--evaluations", "500"]) == 0
+    assert_same_results(tmp_path, finished)
+    assert (tmp_path / "config.toml").read_text() == (finished / "config.toml").read_text()
+
+    (tmp_path / "checkpoint.npz").unlink()
+    assert main(["resume", str(tmp_path), "--evaluations", "900"]) == 2
+    assert "it has no checkpoint.npz" in capsys.readouterr().err
+
+
+def test_a_run_says_once_that_its_evaluations_are_invalid_and_its_descriptors_collapsed(
+    tmp_path, monkeypatch, capsys
+):
+    def flat(genome):
+        return jnp.where(genome[0] > 0.5, genome[1], jnp.nan), jnp.ones(4)
+
+    task = mc.tasks.Function(flat, genome_size=2, fitness_range=(-1, 1))
+    monkeypatch.setattr(devices, "configure", lambda: None)
+    monkeypatch.setattr(assembly, "build_task", lambda settings: task)
+    flags = "--grids 3x3 --emitters sobol --batch-size 100 --initial-population 200 --evaluations 200"
+    assert main(["run", "--out", str(tmp_path), *flags.split()]) == 0
+    output = capsys.readouterr().out
+    assert output.count("most evaluations hold a NaN") == output.count("descriptors have collapsed") == 1
 
 
 def test_a_finished_run_is_left_alone(finished, capsys):
@@ -156,16 +188,17 @@ def test_a_failed_write_keeps_the_old_file(tmp_path):
         ("run --seed one", "--seed: invalid int value: 'one'"),
         ("run --seed -1", "seed must be from 0"),
         ("run --evaluations -5", "evaluations must be at least 0"),
-        ("run --epochs -1", "epochs must be"),
+        ("run qt-reco-4-ns --epochs -1", "epochs must be"),
         ("run --episodes 0", "episodes must be"),
         ("run --batch-size 0", "batch_size must be"),
-        ("run --training-batch-size 0", "training_batch_size must be"),
+        ("run qt-reco-4-ns --training-batch-size 0", "training_batch_size must be"),
         ("run --learning-rate nan", "learning_rate must be a finite number"),
         ("run --mutation-probability 2", "mutation probability must be"),
         ("run --random-share 1.5", "random_share must be"),
         ("run --grids 25by25", "'25by25' is not a shape"),
-        ("run --grids 200x200", "depot_size must be at least 41000"),
+        ("run qt-reco-4-ns --grids 200x200", "depot_size must be at least 41000"),
         ("run hardcoded-4 --grids 5x5x5", "has 3 axes, but 2 hand features"),
+        ("run --task arm --depot-size 1000000000 --batch-size 500000000 --emitters sobol", "needs at least"),
         ("run --processes 2", "give all of --coordinator"),
         ("run missing.toml", "missing.toml"),
         ("resume nowhere", "nowhere holds no run"),
@@ -204,6 +237,14 @@ def test_a_file_saved_on_windows_reads_like_a_clean_one(tmp_path):
     assert Settings().changed_by_file(tmp_path / "mine.toml") == expected
 
 
+def test_a_file_may_start_from_a_preset(tmp_path):
+    (tmp_path / "mine.toml").write_text("preset = 'qt-reco-4'\nepochs = 0")
+    assert source_settings(tmp_path / "mine.toml") == PRESETS["qt-reco-4"].changed({"epochs": 0})
+    (tmp_path / "mine.toml").write_text("preset = 'quik'")
+    with pytest.raises(ValueError, match=r"mine\.toml: unknown preset 'quik'; did you mean 'quick'"):
+        source_settings(tmp_path / "mine.toml")
+
+
 def test_the_presets_are_the_cases_of_table_1(capsys):
     cases = PRESETS.keys() - {"default", "quick"}
     assert len({PRESETS[name] for name in cases}) == 15
@@ -220,8 +261,19 @@ def test_the_presets_are_the_cases_of_table_1(capsys):
         if "hardcoded" not in words:
             loss = "none" if "reco" in words else words[1]
             assert algo.descriptors == mc.Autoencoders(
-                online="pt" not in words, quantiles="qt" in words, diversity=loss
+                online="pt" not in words,
+                transform="quantile" if "qt" in words else "range",
+                period=5000,
+                diversity=loss,
             )
+        paper = mc.GeneticEmitter("curiosity", mc.PolynomialMutation(0.1, 20), 0.1)
+        assert (algo.emitter, algo.batch_size, algo.initial_batches, algo.task.episodes) == (
+            paper,
+            1000,
+            10,
+            5,
+        )
+        assert (PRESETS[name].evaluations, algo.depot_size) == (100_000, 30_000)
     assert mc.preset("default") == mc.MCAurora(mc.tasks.BipedalWalker())
     assert main(["presets"]) == 0
     assert set(PRESETS) <= set(capsys.readouterr().out.split())
@@ -254,9 +306,9 @@ def test_a_second_command_on_a_busy_folder_is_refused(toys, tmp_path, capsys):
 
 
 def test_a_run_that_loses_the_race_for_a_folder_does_not_adopt_the_winners(tmp_path):
-    RunFolder(tmp_path).create(Settings(selection="uniform"), Toy())
+    RunFolder(tmp_path).create(Settings(selection="curiosity"), Toy())
     with (
-        pytest.raises(ValueError, match="selection=uniform, not curiosity"),
+        pytest.raises(ValueError, match="selection=curiosity, not uniform"),
         RunFolder(tmp_path).claimed(Settings(), Toy()),
     ):
         pass

@@ -229,3 +229,16 @@ def test_two_devices_learn_what_one_does(tmp_path):
 if __name__ == "__main__":
     jax.config.update("jax_disable_most_optimizations", True)
     np.savez(sys.argv[1], **{case: described(case) for case in ("pca-flat", "flax-flat")})
+
+
+def test_pca_averages_stacked_episodes_and_so_ignores_what_only_tells_them_apart():
+    random = np.random.default_rng(0)
+    luck = 5 * random.normal(size=(ROWS, 1, 1, 1)) * np.array([1, -1])[:, None, None]
+    observations = np.float32(random.normal(size=(ROWS, 1, 3, 4)) * [4, 3, 2, 1] + luck).reshape(ROWS, 6, 4)
+    model, task = mc.PCA("range"), mc.tasks.BipedalWalker(episodes=2)
+    state = model.init(KEY, task, (2,), mc.Evaluation(None, observations, None, None))
+    descriptors = model.describe(model.fit(KEY, state, observations, ROWS)[0], observations, None)[:, 0]
+
+    scaled = (observations - observations.min((0, 2))[:, None]) / np.ptp(observations, axis=(0, 2))[:, None]
+    expected = decomposition.PCA(2).fit_transform(scaled.reshape(ROWS, 2, -1).mean(1))
+    np.testing.assert_allclose(descriptors, preprocessing.minmax_scale(expected), atol=0.01)

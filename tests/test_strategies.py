@@ -98,6 +98,8 @@ def test_thresholds_and_improvements_equal_those_of_pyribs():
     for _ in range(8):
         fitness, cells = random.uniform(-5, 0, 7), random.integers(0, 3, (7, 1))
         outcome = Outcome(jnp.asarray(fitness), jnp.asarray(cells), None, None, False)
+        best = archive.elites.fitness.at[cells[:, 0]].max(fitness)
+        archive = archive._replace(elites=archive.elites._replace(fitness=best))
         expected = peer.add(np.zeros((7, 1)), fitness, cells + 0.5)["value"]
         np.testing.assert_allclose(thresholds.improvement(archive, outcome), expected, atol=1e-5)
         thresholds = thresholds.updated(archive, outcome, 0.2)

@@ -57,9 +57,10 @@ class Rotating:
 
 
 def use_toys(patch=setattr):
-    """Make runs use the toys in place of the walker and the autoencoders."""
+    """Make runs use the toys in place of the walker and the learned descriptors."""
     patch(mc.tasks, "BipedalWalker", lambda episodes, **_: Toy(episodes=episodes, invalid_above=0.9))
-    patch(mc.descriptors, "Autoencoders", lambda transform, whiten, online, period, **_: Rotating(period))
+    for model in ("Autoencoders", "PCA"):
+        patch(mc.descriptors, model, lambda transform, whiten, online, period, **_: Rotating(period))
 
 
 SMALL_RUN = [

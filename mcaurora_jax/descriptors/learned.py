@@ -31,6 +31,8 @@ class Shapes:
     """Of one solution. The first axis is its channels."""
     dimensions: tuple[int, ...]
     """The axes of each container."""
+    episodes: int = 1
+    """The channels are this many equal blocks, one for each episode."""
 
     @property
     def used(self) -> np.ndarray:
@@ -117,7 +119,8 @@ class LearnedDescriptors(ABC):
             raise ValueError(
                 f"learned descriptors need observations of shape [N, channels, ...], got {shape}"
             )
-        return self._unfitted(key, Shapes(shape[1:], tuple(dimensions)))
+        episodes = task.episodes if getattr(task, "stacks_episodes", False) else 1
+        return self._unfitted(key, Shapes(shape[1:], tuple(dimensions), episodes))
 
     @partial(jax.jit, static_argnums=0)
     def fit(self, key: Array, state: Learned, observations: Array, count: Array) -> tuple[Learned, Losses]:

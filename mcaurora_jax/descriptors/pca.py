@@ -39,10 +39,11 @@ class PCA(LearnedDescriptors):
     """Deals the leading principal components out to the M containers: container m gets m, m + M, and so on.
 
     Containers share components only where an observation has fewer numbers than they have axes in all.
+    A task's stacked episodes are averaged first, or some components would only tell them apart, by luck.
     """
 
     def untrained(self, key: Array, shapes: Shapes) -> Components:
-        size, axes = math.prod(shapes.observation), max(shapes.dimensions)
+        size, axes = _size(shapes), max(shapes.dimensions)
         if axes > size:
             raise ValueError(f"PCA cannot give a container {axes} axes from observations of {size} numbers")
         components = min(sum(shapes.dimensions), size)
@@ -60,7 +61,10 @@ class PCA(LearnedDescriptors):
         samples = jnp.maximum(count, 1)
         mean, mean_square = reduce_first_rows(_sums, state, observations, count) / samples
         # Scaling and centring as one affine map leave a pass little to do but read the rows.
-        low, span = (jnp.repeat(ends, size // len(ends)) for ends in (state.low, state.high - state.low))
+        low, span = (
+            jnp.repeat(ends, math.prod(state.shapes.observation[1:])).reshape(-1, size)
+            for ends in (state.low, state.high - state.low)
+        )
         centre, gain = low + mean * span, jnp.where(span > 0, 1 / span, 0)
 
         def improve(search: _Search) -> _Search:
@@ -111,15 +115,19 @@ class _Search(NamedTuple):
 
 def _dealt(shapes: Shapes) -> np.ndarray:
     """[M, max(dimensions)], the component on each axis."""
-    used, size = shapes.used, math.prod(shapes.observation)
+    used, size = shapes.used, _size(shapes)
     if used.sum() <= size:
         return (np.cumsum(used.T) - 1).reshape(used.T.shape).T
     container, axis = np.indices(used.shape)
     return np.asarray((container + axis) % size)
 
 
+def _size(shapes: Shapes) -> int:
+    return math.prod(shapes.observation) // shapes.episodes
+
+
 def _flat(state: Learned, observations: Array) -> Array:
-    return state.scaled(observations).reshape(len(observations), -1)
+    return state.scaled(observations).reshape(len(observations), state.shapes.episodes, -1).mean(1)
 
 
 def _sums(state: Learned, block: Array, counts: Array) -> Array:
@@ -129,5 +137,5 @@ def _sums(state: Learned, block: Array, counts: Array) -> Array:
 
 def _scatter(common: tuple[Array, Array, Array], block: Array, counts: Array) -> Array:
     centre, gain, basis = common
-    centred = jnp.where(counts.reshape(-1, 1), (block.reshape(len(block), -1) - centre) * gain, 0)
+    centred = jnp.where(counts.reshape(-1, 1), ((block.reshape(-1, *gain.shape) - centre) * gain).mean(1), 0)
     return matmul(matmul(centred, basis.T).T, centred)

@@ -11,7 +11,7 @@ from jax import Array
 from mcaurora_jax.containers.elites import NOBODY
 from mcaurora_jax.emitters.emitter import Archive, Emitter, Offspring, Outcome
 from mcaurora_jax.emitters.noise import as_uniform, uniform_at
-from mcaurora_jax.emitters.selection import FIRST_SCORE, pick_elites, update_curiosity
+from mcaurora_jax.emitters.selection import FIRST_SCORE, pick_cells, rows_of, update_curiosity
 from mcaurora_jax.emitters.variation import PolynomialMutation, Variation
 from mcaurora_jax.sharding import current_mesh, in_blocks, over_devices, replicated
 from mcaurora_jax.types import Task
@@ -24,7 +24,7 @@ CACHED_GENES = 60_000
 class GeneticEmitter(Emitter):
     """Selects parents for each child and varies them. Its state is a curiosity score for each depot row."""
 
-    selection: Literal["curiosity", "uniform"] = "curiosity"
+    selection: Literal["curiosity", "uniform"] = "uniform"
     """Whether elites whose children were accepted are chosen more often, or all alike."""
     variation: Variation = field(default_factory=PolynomialMutation)
     random_share: float = 0.1
@@ -44,7 +44,7 @@ class GeneticEmitter(Emitter):
         draws = jax.random.bits(key, (3 + self.variation.parents, len(turns)), jnp.uint32)
         newcomer_draws, seeds, parent_draws = draws[1], draws[2:4].T, (draws[0], *draws[4:])
         weights = state[archive.elites.row] if self.selection == "curiosity" else 1
-        first, *mates = (pick_elites(each, archive, turns, weights) for each in parent_draws)
+        first, *mates = (rows_of(pick_cells(each, archive, turns, weights), archive) for each in parent_draws)
         first = jnp.where(as_uniform(newcomer_draws) >= self.random_share, first, NOBODY)
         first, mates = replicated((first, mates))
 

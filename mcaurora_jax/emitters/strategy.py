@@ -14,11 +14,13 @@ from jax import Array
 
 from mcaurora_jax.containers.elites import NOBODY
 from mcaurora_jax.emitters.emitter import Archive, Emitter, Offspring, Outcome
-from mcaurora_jax.emitters.selection import pick_elites
+from mcaurora_jax.emitters.selection import pick_cells, rows_of
 from mcaurora_jax.emitters.thresholds import Thresholds
 from mcaurora_jax.errors import suggestion
 from mcaurora_jax.types import Task
 
+TOURNAMENT = 8
+"""A line that climbs fitness restarts from the fittest of this many elites."""
 _GRADIENT_FOLLOWERS = ("ARS", "ESMC", "Open_ES", "PGPE")
 """Their optimiser takes an estimate of the gradient, and evosax's default steps are far too short."""
 
@@ -56,10 +58,13 @@ class StrategyEmitter(Emitter):
     sigma: float = 0.05
     """The first standard deviation of the children, and of the lines' starts, as a share of the range."""
     learning_rate: float = 0.015
-    """Adam's rate as a share of the range, for ARS, ESMC, Open_ES and PGPE."""
+    """Adam's first rate as a share of the range, for ARS, ESMC, Open_ES and PGPE."""
+    annealing: int = 300
+    """The age τ at which a line's learning rate has halved: it falls as 1/(1 + t/τ). A sigma that the
+    strategy does not adapt falls as the root of that. With 0, both stay as they are."""
     threshold_rate: float = 0.01
     """How fast thresholds rise: 0 ranks by fitness, and 1 by the gain over the cell's best."""
-    patience: int = 50
+    patience: int = 80
     """The generations without progress after which a line restarts."""
 
     least_count: ClassVar = 5
@@ -67,7 +72,7 @@ class StrategyEmitter(Emitter):
     def __post_init__(self) -> None:
         if self.ranking not in ("fitness", "improvement"):
             raise ValueError(f"ranking must be 'fitness' or 'improvement', not {self.ranking!r}")
-        for name, least in (("population", self.least_count), ("patience", 1)):
+        for name, least in (("population", self.least_count), ("patience", 1), ("annealing", 0)):
             if not isinstance(value := getattr(self, name), int) or value < least:
                 raise ValueError(
                     f"a strategy's {name} must be a whole number of at least {least}, not {value!r}"
@@ -147,9 +152,7 @@ class StrategyEmitter(Emitter):
         return lines, (count // lines - 1) // 2 * 2
 
     def _algorithm(self, task: Task, count: int) -> tuple[Any, Any]:
-        return _evosax(
-            self.strategy, task.genome_size, self._layout(count)[1], self.sigma, self.learning_rate
-        )
+        return _evosax(self, task.genome_size, self._layout(count)[1])
 
     def _start(self, key: Array, task: Task, count: int, means: Array) -> Lines:
         algorithm, parameters = self._algorithm(task, count)
@@ -162,7 +165,11 @@ class StrategyEmitter(Emitter):
     def _restarted(self, lines: Lines, key: Array, archive: Archive, count: int, containers: Array) -> Lines:
         pick_key, random_key, start_key = jax.random.split(key, 3)
         low, high = archive.task.genome_bounds
-        rows = pick_elites(jax.random.bits(pick_key, containers.shape, jnp.uint32), archive, containers)
+        entrants = TOURNAMENT if self.ranking == "fitness" else 1
+        draws = jax.random.bits(pick_key, (len(containers), entrants), jnp.uint32)
+        cells = pick_cells(draws, archive, containers[:, None])
+        fitness = archive.elites.fitness.at[cells].get(mode="fill", fill_value=-jnp.inf)
+        rows = rows_of(jnp.take_along_axis(cells, fitness.argmax(axis=1, keepdims=True), 1)[:, 0], archive)
         means = jnp.where(
             (rows == NOBODY)[:, None],
             jax.random.uniform(random_key, lines.strategies.mean.shape, jnp.float32, -0.5, 0.5),
@@ -189,14 +196,18 @@ def suitable_strategies() -> dict[str, Any]:
 
 
 @cache
-def _evosax(name: str, genes: int, population: int, sigma: float, learning_rate: float) -> tuple[Any, Any]:
+def _evosax(emitter: StrategyEmitter, genes: int, population: int) -> tuple[Any, Any]:
     """The algorithm and its parameters. Its methods are traced anew for each instance, hence the cache."""
-    kind = suitable_strategies()[name]
+
+    def cooled(age: Array) -> Array:
+        return 1 / (1 + age / (emitter.annealing or math.inf))
+
+    kind, sigma = suitable_strategies()[emitter.strategy], emitter.sigma
     options: dict[str, Any] = {}
     if "std_schedule" in inspect.signature(kind).parameters:
-        options["std_schedule"] = optax.constant_schedule(sigma)
-    if name in _GRADIENT_FOLLOWERS:
-        options["optimizer"] = optax.adam(learning_rate)
+        options["std_schedule"] = lambda age: sigma * cooled(age) ** 0.5
+    if emitter.strategy in _GRADIENT_FOLLOWERS:
+        options["optimizer"] = optax.adam(lambda age: emitter.learning_rate * cooled(age))
     with jax.ensure_compile_time_eval():
         algorithm = kind(population, np.zeros(genes, np.float32), **options)
         parameters = jax.device_get(algorithm.default_params)

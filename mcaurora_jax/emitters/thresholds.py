@@ -41,7 +41,8 @@ class Thresholds(NamedTuple):
         heights = means + jnp.where(counts > 0, (1 - rate) ** counts, 1) * (self.heights - means)
 
         elites = jnp.maximum(_height(archive, archive.elites.fitness), 0)
-        heights = jnp.where(outcome.refilled, self.progress * elites, heights)
+        # A threshold can pass its elite only if the cell was dropped, or the child was placed elsewhere.
+        heights = jnp.where(outcome.refilled, self.progress * elites, jnp.minimum(heights, elites))
         return Thresholds(heights, jnp.minimum(heights.sum() / jnp.maximum(elites.sum(), 1e-30), 1))
 
 

@@ -76,6 +76,7 @@ def build_emitter(settings: Settings) -> emitters.Emitter:
         population=settings.strategy_population,
         sigma=settings.strategy_sigma,
         learning_rate=settings.strategy_learning_rate,
+        annealing=settings.annealing,
         threshold_rate=settings.threshold_rate,
         patience=settings.patience,
     )

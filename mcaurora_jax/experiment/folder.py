@@ -88,12 +88,21 @@ class RunFolder:
         facts = TaskFacts.of(task).as_json()
         if self.writable:
             self.path.mkdir(parents=True, exist_ok=True)
-        self.write(CONFIG, tomli_w.dumps(asdict(settings)).encode())
+        self._write_settings(settings)
         versions = {
             name: version(name) for name in ("mcaurora_jax", "jax", "jaxlib", "flax", "optax", "numpy")
         }
         versions = {"python": platform.python_version(), **versions}
         self.write_json(RECORD, {"format": FORMAT, "versions": versions, "task": facts})
+
+    def reopen(self, settings: Settings) -> None:
+        """Make the run unfinished, with these settings. In this order, no summary outlives its settings."""
+        if self.writable:
+            (self.path / SUMMARY).unlink(missing_ok=True)
+        self._write_settings(settings)
+
+    def _write_settings(self, settings: Settings) -> None:
+        self.write(CONFIG, tomli_w.dumps(asdict(settings)).encode())
 
     def read_settings(self) -> Settings:
         if not self.holds(RECORD):

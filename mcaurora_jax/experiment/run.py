@@ -20,7 +20,7 @@ from mcaurora_jax.emitters import Offspring
 from mcaurora_jax.experiment.checkpoint import fetch_pieces, restore, state_arrays
 from mcaurora_jax.experiment.devices import release_freed_memory
 from mcaurora_jax.experiment.folder import CHECKPOINT, CONFIG, ELITES, METRICS, SUMMARY, RunFolder
-from mcaurora_jax.experiment.settings import Settings
+from mcaurora_jax.experiment.settings import CHANGEABLE, Settings
 from mcaurora_jax.metrics import Statistics, assess, feature_cqd, measure
 from mcaurora_jax.metrics.reevaluation import BatchEvaluator
 from mcaurora_jax.physics.tuning import compiler_options
@@ -29,8 +29,6 @@ from mcaurora_jax.types import Evaluation
 
 ASSESSMENT_KEY_INDEX = np.uint32(2**32 - 1)
 """One that no batch reaches."""
-CHANGEABLE = ("evaluations", "checkpoint_seconds", "gpu_kernel")
-"""The settings that may differ when a run is resumed."""
 
 
 @dataclass
@@ -88,6 +86,9 @@ class Run:
                 self.state = restore(self.state, arrays)
         except (zipfile.BadZipFile, ValueError) as error:
             raise ValueError(f"cannot continue from {path}: {error}") from None
+        if self.log.batches > self.total_batches:
+            done = (self.log.batches - self.algo.initial_batches) * self.algo.batch_size
+            raise ValueError(f"evaluations must be at least the {done} that {path} holds already")
         self._started -= self.log.seconds
 
     def batches(self) -> Iterator[Info]:

@@ -15,6 +15,8 @@ import numpy as np
 from mcaurora_jax.errors import check_seed, suggestion
 
 Shape = tuple[int, ...]
+CHANGEABLE = ("evaluations", "checkpoint_seconds", "gpu_kernel")
+"""The settings that may differ when a run is resumed."""
 LARGEST_COUNT = 10**9
 """A search counts in int32, and adds some of its settings together."""
 
@@ -25,17 +27,17 @@ def _setting(default: Any, meaning: str) -> Any:
 
 @dataclass(frozen=True)
 class Settings:
-    """The defaults are those of the paper's Table 2, for its case qt-reco-4-ns."""
+    """The defaults are the preset `default`. A test holds them equal to those of the library's classes."""
 
     seed: int = _setting(0, "seed of every random choice")
-    evaluations: int = _setting(100_000, "evaluations after the initial population, rounded up to batches")
-    initial_population: int = _setting(10_000, "random genomes to start from, rounded up to batches")
-    batch_size: int = _setting(1000, "evaluations in a generation")
+    evaluations: int = _setting(150_000, "evaluations after the initial population, rounded up to batches")
+    initial_population: int = _setting(7040, "evaluations before the first fit, rounded up to batches")
+    batch_size: int = _setting(320, "evaluations in a generation")
     checkpoint_seconds: float = _setting(60.0, "time between checkpoints")
     log_cqd: bool = _setting(False, "log the CQD over the hand features in each generation")
 
     task: str = _setting("walker", "a built-in task, or your own as module:attribute")
-    episodes: int = _setting(5, "episodes in an evaluation")
+    episodes: int = _setting(3, "episodes in an evaluation")
     steps: int = _setting(300, "most steps in an episode")
     windows: int = _setting(10, "time windows that an episode's observations are averaged in")
     hidden: tuple[int, ...] = _setting((40, 40), "sizes of the controller's hidden layers")
@@ -47,16 +49,16 @@ class Settings:
     cells: tuple[int, ...] = _setting((625,) * 4, "cells in each Voronoi or unstructured container")
     dimensions: int = _setting(4, "axes of each Voronoi or unstructured container")
     placement: Literal["turn", "shared", "exclusive"] = _setting(
-        "turn", "offer a child to its parent's container, to all, or to the one where it gains most"
+        "exclusive", "offer a child to its parent's container, to all, or to the one where it gains most"
     )
     depot_size: int = _setting(30_000, "most solutions stored at once")
 
     emitters: tuple[str, ...] = _setting(
-        ("polynomial",),
+        ("strategy:60", "polynomial:28", "isoline:12"),
         "where children come from, as NAME or NAME:WEIGHT: "
         "polynomial, gaussian, isoline, sobol, strategy, improvement",
     )
-    selection: Literal["curiosity", "uniform"] = _setting("curiosity", "how parents are chosen")
+    selection: Literal["curiosity", "uniform"] = _setting("uniform", "how parents are chosen")
     mutation_probability: float = _setting(0.1, "chance of each gene to mutate")
     mutation_eta: float = _setting(20.0, "higher values keep a child nearer to its parent")
     mutation_sigma: float = _setting(0.01, "Gaussian mutation's noise, as a share of a gene's range")
@@ -68,13 +70,14 @@ class Settings:
     strategy_population: int = _setting(100, "children of each of its lines in a generation")
     strategy_sigma: float = _setting(0.05, "its first standard deviation, as a share of a gene's range")
     strategy_learning_rate: float = _setting(
-        0.015, "its step as a share of the range, if it follows a gradient"
+        0.015, "its first step as a share of the range, if it follows a gradient"
     )
+    annealing: int = _setting(300, "generations in which that step halves, or 0 to keep it")
     threshold_rate: float = _setting(0.01, "how fast the thresholds of the emitter improvement rise")
-    patience: int = _setting(50, "generations without progress after which a line restarts")
+    patience: int = _setting(80, "generations without progress after which a line restarts")
 
     descriptors: Literal["pca", "autoencoders", "hand"] = _setting(
-        "autoencoders", "where the containers' axes come from"
+        "pca", "where the containers' axes come from"
     )
     online: bool = _setting(True, "retrain the descriptors as the depot grows")
     period: int = _setting(5000, "depot additions between two trainings")
@@ -124,15 +127,26 @@ class Settings:
             (f"{name}={as_typed(own)}, not {as_typed(its)}" for name, own, its in pairs if own != its), None
         )
 
-    def changed_by_file(self, path: Path) -> "Settings":
+    def changed_by_file(self, path: Path, presets: Mapping[str, "Settings"] | None = None) -> "Settings":
+        """A file that names one of `presets`, by the key `preset`, changes that one instead."""
         try:
-            return self.changed(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+            changes, base = tomllib.loads(path.read_text(encoding="utf-8-sig")), self
+            if presets and "preset" in changes:
+                base = pick_preset(str(changes.pop("preset")), presets)
+            return base.changed(changes)
         except tomllib.TOMLDecodeError as error:
             raise ValueError(f"{path} is not valid TOML: {error}") from None
         except UnicodeDecodeError:
             raise ValueError(f"{path} is not UTF-8 text; save it with that encoding") from None
         except ValueError as error:
             raise ValueError(f"{path}: {error}") from None
+
+
+def pick_preset(name: str, presets: Mapping[str, Settings]) -> Settings:
+    if name not in presets:
+        hint = suggestion(name, presets) or "; `mcaurora presets` lists them"
+        raise ValueError(f"unknown preset {name!r}{hint}")
+    return presets[name]
 
 
 def as_typed(value: Any, separator: str = " ") -> str:

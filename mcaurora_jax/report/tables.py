@@ -1,14 +1,14 @@
 """Tables for the terminal."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import asdict
 from typing import Any
 
 from rich import box
 from rich.table import Column, Table
 
-from mcaurora_jax.experiment.settings import Settings
+from mcaurora_jax.experiment.settings import Settings, as_typed
 
 _SUMMARY_ROWS = {
     "qd_score": ("QD-score", "{:,.1f}"),
@@ -60,13 +60,27 @@ def summary_table(summary: Mapping[str, Any], task: str) -> Table:
     return table
 
 
-def presets_table(presets: Mapping[str, Settings]) -> Table:
-    table = Table(Column("Preset", no_wrap=True), "Grids", "Differs from the default by", box=box.SIMPLE_HEAD)
-    default = asdict(presets["default"])
+def presets_table(presets: Mapping[str, Settings], papers: Container[str]) -> Table:
+    """`papers` names the presets that are shown against the paper's main case, not against the default."""
+    table = Table(
+        Column("Preset", no_wrap=True),
+        "Grids",
+        "Like",
+        Column("But for", overflow="fold"),
+        box=box.SIMPLE_HEAD,
+    )
     for name, settings in presets.items():
+        base = "qt-reco-4-ns" if name in papers and name != "qt-reco-4-ns" else "default"
         shapes = itertools.groupby("x".join(map(str, shape)) for shape in settings.grids)
-        grids = ", ".join(f"{len(list(copies))} of {shape}" for shape, copies in shapes)
-        changes = {key: value for key, value in asdict(settings).items() if value != default[key]}
+        grids = "\n".join(f"{len(list(copies))} of {shape}" for shape, copies in shapes)
+        changes = {
+            key: value for key, value in asdict(settings).items() if value != getattr(presets[base], key)
+        }
         changes.pop("grids", None)
-        table.add_row(name, grids, " ".join(f"{key}={value}".lower() for key, value in changes.items()))
+        table.add_row(
+            name,
+            grids,
+            base * (name != base),
+            " ".join(f"{key}={as_typed(value)}" for key, value in changes.items()),
+        )
     return table

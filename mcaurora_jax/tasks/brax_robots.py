@@ -49,10 +49,17 @@ class _BraxEnv:
     """A robot on Brax's spring back end, in the convention that `Environment` takes."""
 
     def __init__(self, name: str) -> None:
+        import mujoco
         from brax import envs
 
         self.robot = ROBOTS[name]
-        self.brax = envs.get_environment(name, backend="spring")
+        # MuJoCo would write its remarks on Brax's model files to a log in the working directory.
+        handler = mujoco.get_mju_user_warning()
+        mujoco.set_mju_user_warning(lambda _: None)
+        try:
+            self.brax = envs.get_environment(name, backend="spring")
+        finally:
+            mujoco.set_mju_user_warning(handler)
         self.action_size = self.brax.action_size
         self.seconds_a_step = float(self.brax.dt)
 
@@ -121,6 +128,7 @@ class Brax:
             raise ValueError(f"the task {self.name} needs Brax: install mcaurora_jax with its extra [brax]")
         set_fields(self, {"environment": _environment(self)})
 
+    stacks_episodes = True
     policy = property(lambda self: self.environment.policy)
     genome_size = property(lambda self: self.environment.genome_size)
     genome_bounds = property(lambda self: self.environment.genome_bounds)

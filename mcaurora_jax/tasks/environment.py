@@ -67,6 +67,8 @@ class Environment(Declared):
     policy: Policy = field(init=False)
     _mean_count: int = field(init=False, repr=False)
 
+    stacks_episodes = True
+
     def __post_init__(self) -> None:
         settle_episodes(self)
         if self.steps * self.windows > MAX_STEPS_TIMES_WINDOWS:

@@ -54,7 +54,7 @@ class Rollout(NamedTuple):
 class BipedalWalker:
     """Gymnasium's BipedalWalker-v3, driven by a tanh network whose weights are the genome."""
 
-    episodes: int = 5
+    episodes: int = 3
     """The episodes of one evaluation, each on new terrain. Fitness is their mean return."""
     steps: int = 300
     """The most steps of an episode. Gymnasium allows 1,600."""
@@ -67,6 +67,7 @@ class BipedalWalker:
     gpu_kernel: bool = False
     """Run the solver's sweeps as Pallas kernels. They have not yet been run or timed on a GPU."""
 
+    stacks_episodes: ClassVar = True
     genome_bounds: ClassVar = (-1.0, 1.0)
     fitness_range: ClassVar = (-200.0, 350.0)
     feature_names: ClassVar = tuple(_FEATURES)
