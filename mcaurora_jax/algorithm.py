@@ -23,9 +23,13 @@ from mcaurora_jax.emitters import (
     Outcome,
     StrategyEmitter,
 )
+from mcaurora_jax.memory import check_memory
 from mcaurora_jax.placement import Placement, refill, where_it_gains_most
 from mcaurora_jax.sharding import over_devices, replicated
 from mcaurora_jax.types import DescriptorModel, Evaluation, Losses, Task
+
+MOST_GENES = 10**9
+"""They are indexed in int32."""
 
 
 class State(NamedTuple):
@@ -62,6 +66,20 @@ class Info(NamedTuple):
     """The losses of that fit, or NaN."""
 
 
+class _Verdict(NamedTuple):
+    """How a batch of N fared against the elites."""
+
+    batch: Solutions
+    descriptors: Array
+    valid: Array
+    cells: Array
+    accepted: Array
+    winners: Array
+    kept: Elites
+    adapted: Any
+    retrain: Array
+
+
 def _default_mix() -> Mix:
     return Mix(
         strategy=(StrategyEmitter(), 60),
@@ -90,7 +108,7 @@ class MCAurora:
     gains most (exclusive). Only the last keeps a solution to one cell through a retraining."""
     batch_size: int = 320
     """The evaluations of one generation."""
-    initial_population: int = 7040
+    initial_population: int = 9280
     """The evaluations before the descriptors are first fitted, rounded up to whole batches."""
     depot_size: int = 30_000
     """The most solutions that are stored at once."""
@@ -109,6 +127,8 @@ class MCAurora:
                 f"depot_size must be at least {needed}, not {self.depot_size}: the depot has to hold the "
                 f"initial population, and an elite for each of {self.containers.size} cells beside one batch"
             )
+        if self.task.genome_size > MOST_GENES:
+            raise ValueError(f"a genome may have at most {MOST_GENES:,} genes, not {self.task.genome_size:,}")
         self.descriptors.check(self.task, self.containers.dimensions)
         self.emitter.check(self.task, self.batch_size)
 
@@ -124,7 +144,60 @@ class MCAurora:
         return jax.lax.scan(self.step, self.empty(model_key), keys)[0]
 
     def empty(self, key: Array) -> State:
-        """Return the state before any evaluation. Its first `initial_batches` steps do the rest of `init`."""
+        """Return the state before any evaluation. Its first `initial_batches` steps do the rest of `init`.
+
+        A search that cannot fit in the device's memory raises a ValueError, before anything is allocated.
+        """
+        build = jax.jit(self._empty, inline=True)
+        check_memory(self, build.eval_shape(key))
+        return build(key)
+
+    def step(self, state: State, key: Array) -> tuple[State, Info]:
+        """Run one generation: ask, evaluate, tell. Donate `state` to update the depot in place."""
+        ask_key, task_key, tell_key = jax.random.split(key, 3)
+        offspring = self.ask(state, ask_key)
+        return self.tell(state, tell_key, offspring, self.task.evaluate(task_key, offspring.genomes))
+
+    def ask(self, state: State, key: Array) -> Offspring:
+        """Return a batch to evaluate. The containers take turns, one child each, across batches too."""
+        turns = (state.evaluations + jnp.arange(self.batch_size, dtype=jnp.int32)) % len(self.containers)
+        return self.emitter.ask(state.emitter, key, self._archive(state.elites, state.depot), turns)
+
+    def tell(
+        self, state: State, key: Array, offspring: Offspring, evaluation: Evaluation
+    ) -> tuple[State, Info]:
+        """Insert the `evaluation` of what `ask` returned for this `state`, and retrain if that is due."""
+        verdict = self._judge(state, offspring, evaluation)
+        fitness, accepted, retrain = replicated(verdict.batch.fitness), verdict.accepted, verdict.retrain
+        depot, rows = state.depot.add(verdict.batch, accepted, state.elites)
+        elites = verdict.kept.seat(verdict.winners, Elites(rows, fitness, verdict.descriptors))
+
+        # The depot is only read in the branches. As a result of theirs, it would be copied.
+        model, elites, adapted, losses = jax.lax.cond(
+            retrain,
+            lambda: self._retrain(key, state.model, depot, verdict.adapted),
+            lambda: (
+                state.model,
+                elites,
+                verdict.adapted,
+                Losses(jnp.float32(jnp.nan), jnp.float32(jnp.nan)),
+            ),
+        )
+        outcome = Outcome(jnp.where(verdict.valid, fitness, -jnp.inf), verdict.cells, accepted, rows, retrain)
+        emitter = self.emitter.tell(
+            state.emitter, jax.random.fold_in(key, 1), self._archive(elites, depot), offspring, outcome
+        )
+        first_fit = jnp.where(retrain & (state.first_fit == 0), depot.additions, state.first_fit)
+        state = State(elites, depot, adapted, model, emitter, state.evaluations + len(fitness), first_fit)
+        invalid, steps = (~verdict.valid).sum(), jnp.sum(evaluation.steps)
+        info = Info(accepted.sum(), self._acceptance(accepted), invalid, steps, retrain, losses)
+        return _laid_out(state), replicated(info)
+
+    def retraining_is_due(self, state: State, offspring: Offspring, evaluation: Evaluation) -> Array:
+        """Whether `tell` would fit the descriptors, given these arguments."""
+        return replicated(self._judge(state, offspring, evaluation).retrain)
+
+    def _empty(self, key: Array) -> State:
         genomes = jax.ShapeDtypeStruct((self.batch_size, self.task.genome_size), jnp.float32)
         example = jax.eval_shape(self.task.evaluate, key, genomes)
         model = self.descriptors.init(key, self.task, self.containers.dimensions, example)
@@ -143,21 +216,7 @@ class MCAurora:
             )
         )
 
-    def step(self, state: State, key: Array) -> tuple[State, Info]:
-        """Run one generation: ask, evaluate, tell. Donate `state` to update the depot in place."""
-        ask_key, task_key, tell_key = jax.random.split(key, 3)
-        offspring = self.ask(state, ask_key)
-        return self.tell(state, tell_key, offspring, self.task.evaluate(task_key, offspring.genomes))
-
-    def ask(self, state: State, key: Array) -> Offspring:
-        """Return a batch to evaluate. The containers take turns, one child each, across batches too."""
-        turns = (state.evaluations + jnp.arange(self.batch_size, dtype=jnp.int32)) % len(self.containers)
-        return self.emitter.ask(state.emitter, key, self._archive(state.elites, state.depot), turns)
-
-    def tell(
-        self, state: State, key: Array, offspring: Offspring, evaluation: Evaluation
-    ) -> tuple[State, Info]:
-        """Insert the `evaluation` of what `ask` returned for this `state`, and retrain if that is due."""
+    def _judge(self, state: State, offspring: Offspring, evaluation: Evaluation) -> _Verdict:
         batch = _as_solutions(state.depot, offspring, evaluation)
         descriptors = self._describe(state.model, batch)
         fitness = replicated(batch.fitness)
@@ -176,29 +235,10 @@ class MCAurora:
         )
         # The whole initial population is kept, as the first training set.
         accepted = (valid & ~fitted).at[winners].set(True, mode="drop")
-        depot, rows = state.depot.add(batch, accepted, state.elites)
-        elites = kept.seat(winners, Elites(rows, fitness, descriptors))
-        evaluations = state.evaluations + len(fitness)
-
-        # The depot is only read in the branches. As a result of theirs, it would be copied.
-        populated = (evaluations >= self.initial_population) & (depot.additions > 0)
-        due = jnp.where(fitted, self._period_ends(state, depot), populated)
-        model, elites, adapted, losses = jax.lax.cond(
-            due,
-            lambda: self._retrain(key, state.model, depot, adapted),
-            lambda: (state.model, elites, adapted, Losses(jnp.float32(jnp.nan), jnp.float32(jnp.nan))),
-        )
-        outcome = Outcome(jnp.where(valid, fitness, -jnp.inf), cells, accepted, rows, due)
-        emitter = self.emitter.tell(
-            state.emitter, jax.random.fold_in(key, 1), self._archive(elites, depot), offspring, outcome
-        )
-        first_fit = jnp.where(due & ~fitted, depot.additions, state.first_fit)
-        info = Info(
-            accepted.sum(), self._acceptance(accepted), (~valid).sum(), jnp.sum(evaluation.steps), due, losses
-        )
-        return _laid_out(State(elites, depot, adapted, model, emitter, evaluations, first_fit)), replicated(
-            info
-        )
+        additions = state.depot.additions + accepted.sum(dtype=jnp.int32)
+        populated = (state.evaluations + len(fitness) >= self.initial_population) & (additions > 0)
+        retrain = jnp.where(fitted, self._period_ends(state, additions), populated)
+        return _Verdict(batch, descriptors, valid, cells, accepted, winners, kept, adapted, retrain)
 
     def _archive(self, elites: Elites, depot: Depot) -> Archive:
         return Archive(self.task, self.containers, elites, depot.solutions.genomes, self.depot_size)
@@ -208,14 +248,13 @@ class MCAurora:
         parts = jnp.split(accepted, np.cumsum(list(counts.values()), dtype=int))
         return {name: part.mean() for name, part in zip(counts, parts, strict=False)}
 
-    def _period_ends(self, state: State, depot: Depot) -> Array | bool:
-        """Whether `depot` has completed more periods since the first fit than that of `state`."""
+    def _period_ends(self, state: State, additions: Array) -> Array | bool:
+        """Whether `additions` complete more periods since the first fit than those of `state` do."""
         period = self.descriptors.retrain_every
         if period is None:
             return False
-        return (depot.additions - state.first_fit) // period > (
-            state.depot.additions - state.first_fit
-        ) // period
+        before, after = ((count - state.first_fit) // period for count in (state.depot.additions, additions))
+        return after > before
 
     def _describe(self, model: Any, solutions: Solutions) -> Array:
         def describe(observations: Array, features: Array, model: Any) -> Array:

@@ -12,6 +12,10 @@ class BadInput(ValueError):
     """The command reports this in one line. Any other ValueError is a bug, and keeps its traceback."""
 
 
+class WriteError(OSError):
+    """A file could not be written, as on a full disk."""
+
+
 def check_seed(seed: int) -> None:
     if not 0 <= seed < 2**32:
         raise ValueError(f"seed must be from 0 to {2**32 - 1}, not {seed}")
@@ -39,5 +43,15 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except KeyError as error:
         raise ValueError(f"cannot read {path}: it lacks an entry: {error}") from None
-    except (zipfile.BadZipFile, csv.Error, TypeError, ValueError) as error:
+    except (zipfile.BadZipFile, csv.Error, EOFError, TypeError, ValueError) as error:
         raise ValueError(f"cannot read {path}: {error}") from None
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Name the file in a failure to write it. A full disk's own error does not."""
+    try:
+        yield
+    except OSError as error:
+        cause = error.strerror or error
+        raise WriteError(f"cannot write {path}: {cause}. What was saved before is whole") from error

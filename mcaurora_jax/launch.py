@@ -2,11 +2,9 @@
 
 import enum
 import shlex
-import signal
-import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +13,14 @@ import numpy as np
 from rich.console import Console
 
 from mcaurora_jax.algorithm import MCAurora
-from mcaurora_jax.errors import as_bad_input
+from mcaurora_jax.errors import WriteError, as_bad_input
 from mcaurora_jax.experiment import devices
 from mcaurora_jax.experiment.assembly import assemble
 from mcaurora_jax.experiment.folder import PICTURE, SUMMARY, RunFolder
-from mcaurora_jax.experiment.memory import check_memory
 from mcaurora_jax.experiment.run import Run
 from mcaurora_jax.experiment.settings import Settings
-from mcaurora_jax.experiment.sweep import plan
+from mcaurora_jax.experiment.stopping import Stop
+from mcaurora_jax.experiment.sweep import Job, chosen, plan
 from mcaurora_jax.report.pictures import grids_in_text, grids_png
 from mcaurora_jax.report.progress import follow
 from mcaurora_jax.report.tables import summary_table
@@ -47,48 +45,71 @@ def sweep(
     A signal saves the current run and raises KeyboardInterrupt.
     """
     with as_bad_input():
-        jobs = plan(sources, seeds, Path(out), changes)
-        if index is not None:
-            if not 0 <= index < len(jobs):
-                raise ValueError(f"index must be from 0 to {len(jobs) - 1} in this sweep, not {index}")
-            jobs = [jobs[index]]
+        jobs = chosen(plan(sources, seeds, Path(out), changes), index)
+    carry_out_all(jobs)
+    return [job.folder.path for job in jobs]
+
+
+def carry_out_all(jobs: Sequence[Job], may_exit: bool = False) -> None:
+    """Check every job, and then `carry_out` those that are not finished."""
+    with as_bad_input():
         algos = [assemble(job.settings) for job in jobs]
         for job in jobs:
             job.folder.check_free_for(job.settings)
     for algo, (settings, folder) in zip(algos, jobs, strict=True):
         if folder.holds(SUMMARY):
             print(f"{folder.path} is finished")
-        elif carry_out(algo, settings, folder, time.monotonic()) != Ending.FINISHED:
+        elif carry_out(algo, settings, folder, time.monotonic(), may_exit=may_exit) != Ending.FINISHED:
             raise KeyboardInterrupt
-    return [job.folder.path for job in jobs]
 
 
 def carry_out(
-    algo: MCAurora, settings: Settings, folder: RunFolder, started: float, saved: Settings | None = None
+    algo: MCAurora,
+    settings: Settings,
+    folder: RunFolder,
+    started: float,
+    saved: Settings | None = None,
+    may_exit: bool = False,
 ) -> Ending:
-    """Start or continue the run in `folder`. If it holds other settings, `saved`, they are replaced."""
-    path = folder.path
+    """Start or continue the run in `folder`. If it holds other settings, `saved`, they are replaced.
+
+    With `may_exit`, a signal during a compilation or a training ends the whole process.
+    """
     console = Console(quiet=not folder.writable, markup=False, emoji=False, highlight=False)
-    mesh = devices.whole_mesh()
+    stop, mesh = Stop(), devices.whole_mesh()
     with jax.set_mesh(mesh), as_bad_input():  # Some refusals depend on shapes, and must leave no folder.
-        check_memory(algo, jax.eval_shape(lambda: algo.empty(jax.random.key(0))))
-    with folder.claimed(saved or settings, algo.task), jax.set_mesh(mesh):
-        console.print(
-            f"Running in {path} on {jax.device_count()} × {jax.devices()[0].device_kind}", soft_wrap=True
-        )
+        jax.eval_shape(lambda: algo.empty(jax.random.key(0)))
+
+    def say_how_to_continue() -> None:
+        command = ["mcaurora", "resume", str(folder.path)]
+        if saved and saved.evaluations != settings.evaluations:
+            command += ["--evaluations", str(settings.evaluations)]
+        if folder.writable:  # Past the console, which may be drawing a bar that it will never finish.
+            console.show_cursor()
+            print(f"\nContinue with: {shlex.join(command)}", file=console.file, flush=True)
+
+    with folder.claimed(saved or settings, algo.task), jax.set_mesh(mesh), ExitStack() as signals:
+        signals.enter_context(stop.on_signals())
+        if may_exit and jax.process_count() == 1:  # Several processes have to stop together.
+            signals.enter_context(stop.exiting_once_saved(say_how_to_continue))
+        where = f"{folder.path} on {jax.device_count()} × {jax.devices()[0].device_kind}"
+        console.print(f"Running in {where}", soft_wrap=True)
         with console.status("Compiling. Later runs with these settings will skip this."):
-            run = Run(algo, settings, folder, started)
+            run = Run(algo, settings, folder, started, stop)
         with as_bad_input():
             run.load_checkpoint()
-        if saved and saved != settings:
-            folder.reopen(settings)
-        with _stopping_on_signals(run):
+        try:
+            if saved and saved != settings:
+                folder.reopen(settings)
             follow(run, console)
-        if not run.finished:
-            console.print(f"Saved. Continue with: mcaurora resume {shlex.quote(str(path))}", soft_wrap=True)
-            return Ending.STOPPED
-        _conclude(run, console)
-    return Ending.FINISHED_DESPITE_SIGNAL if run.stop_requested else Ending.FINISHED
+            if run.finished:
+                _conclude(run, console)
+                return Ending.FINISHED_DESPITE_SIGNAL if stop.requested else Ending.FINISHED
+        except WriteError:
+            say_how_to_continue()
+            raise
+    say_how_to_continue()
+    return Ending.STOPPED
 
 
 def _conclude(run: Run, console: Console) -> None:
@@ -103,21 +124,3 @@ def _conclude(run: Run, console: Console) -> None:
     console.print(summary_table(summary, run.settings.task))
     console.print(f"Results are in {run.folder.path}, with the elites drawn in {PICTURE}", soft_wrap=True)
     console.print(f"Explore them with: mcaurora report {shlex.quote(str(run.folder.path))}", soft_wrap=True)
-
-
-@contextmanager
-def _stopping_on_signals(run: Run) -> Iterator[None]:
-    def request_stop(*_: object) -> None:
-        run.stop_requested = True
-        # Only Ctrl-C escalates: schedulers and wrappers may send SIGTERM twice.
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        print(
-            "Saving after this generation. Ctrl-C now quits and keeps the last checkpoint.", file=sys.stderr
-        )
-
-    previous = {number: signal.signal(number, request_stop) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)

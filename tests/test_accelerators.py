@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import mcaurora_jax as mc
-from mcaurora_jax.physics.tuning import gpu_kernel
+from mcaurora_jax.compilation import gpu_kernel
 from mcaurora_jax.physics.world import new_world
 from mcaurora_jax.tasks import walker_rules
 

@@ -190,3 +190,9 @@ def test_an_exclusive_refill_seats_each_solution_once_and_leaves_out_none_that_w
     assert (cells[seated, grids.owners[elites.filled]] == np.flatnonzero(elites.filled)).all()
     left_out = np.setdiff1d(np.arange(300), seated)
     assert (stored.fitness[left_out, None] <= elites.fitness[cells[left_out]]).all()
+
+
+def test_a_search_too_large_for_the_machine_is_refused_with_what_to_lower():
+    algo = mc.MCAurora(Toy(genome_size=10**6), emitter=mc.GeneticEmitter(), depot_size=10**7)
+    with pytest.raises(ValueError, match=r"at least 40,00\d\.\d GB.*lower depot_size"):
+        algo.empty(jax.random.key(0))

@@ -1,12 +1,15 @@
 import ast
+import re
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "mcaurora_jax"
-LAYERS = [
-    *("errors", "text", "types", "sharding", "physics", "tasks", "containers", "descriptors", "emitters"),
-    *("placement", "algorithm", "metrics", "experiment", "report", "launch"),
-    *("study_commands", "viewing_commands", "cli", "_exports", "__init__"),
-]
+
+
+def layers():
+    """The parts of the package from the lowest up, as the manual lists them."""
+    manual = (PACKAGE.parent / "docs/architecture.md").read_text(encoding="utf-8")
+    cells = re.findall(r"^\| (`.*?) \|", manual.split("\n## ")[1], re.MULTILINE)
+    return re.findall(r"`(\w+)", " ".join(cells))
 
 
 def imported_parts(path):
@@ -18,10 +21,11 @@ def imported_parts(path):
 
 
 def test_imports_run_one_way():
+    order = layers()
     upwards = [
         f"{path.relative_to(PACKAGE)} imports {part}"
         for path in PACKAGE.rglob("*.py")
         for part in imported_parts(path)
-        if LAYERS.index(part) > LAYERS.index(Path(path.relative_to(PACKAGE).parts[0]).stem)
+        if order.index(part) > order.index(Path(path.relative_to(PACKAGE).parts[0]).stem)
     ]
     assert upwards == []

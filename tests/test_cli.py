@@ -1,5 +1,6 @@
 import csv
 import json
+import resource
 import shutil
 import signal
 import subprocess
@@ -112,6 +113,40 @@ def test_a_run_without_a_checkpoint_resumes_from_the_start(finished, toys, tmp_p
     assert_same_results(tmp_path, finished)
 
 
+def test_a_start_that_was_cut_short_can_be_repeated(tmp_path):
+    folder = RunFolder(tmp_path)
+    folder.create(Settings(seed=1), Toy())
+    (tmp_path / "run.json").unlink()
+    folder.check_unused(Settings(seed=1))
+    with pytest.raises(ValueError, match="would be overwritten"):
+        folder.check_unused(Settings(seed=2))
+
+
+def test_a_full_disk_stops_a_run_with_its_last_checkpoint_whole(
+    finished, toys, tmp_path, monkeypatch, capsys
+):
+    record, limits = Run._record, resource.getrlimit(resource.RLIMIT_FSIZE)
+
+    def record_then_fill_the_disk(run, *outcome):
+        record(run, *outcome)
+        if run.log.batches == 9:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (5000, limits[1]))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Run, "_record", record_then_fill_the_disk)
+        try:
+            status = main(["run", "--out", str(tmp_path), *SMALL_RUN, "--checkpoint-seconds", "0"])
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    output, error = capsys.readouterr()
+    assert status == 2
+    assert f"cannot write {tmp_path / 'checkpoint.npz'}: File too large" in error
+    assert f"mcaurora resume {tmp_path}" in output
+    assert json.loads(np.load(tmp_path / "checkpoint.npz")["log"].item())["batches"] == 8
+    assert main(["resume", str(tmp_path)]) == 0
+    assert_same_results(tmp_path, finished)
+
+
 def test_a_finished_run_can_be_extended_but_not_changed(finished, toys, tmp_path, capsys):
     assert main(["run", str(finished / "config.toml"), "--evaluations", "250", "--out", str(tmp_path)]) == 0
     before = contents(tmp_path)
@@ -154,7 +189,9 @@ def test_a_finished_run_is_left_alone(finished, capsys):
 @pytest.mark.parametrize(
     ("name", "damage", "message"),
     [
-        ("checkpoint.npz", lambda data: data[:-100], "cannot continue from"),
+        ("checkpoint.npz", lambda data: data[:-100], "or delete it to resume from the start"),
+        ("checkpoint.npz", lambda data: b"", "checkpoint.npz: File is not a zip file"),
+        ("checkpoint.npz", lambda data: data[:3000] + bytes(500) + data[3500:], "cannot read"),
         ("config.toml", lambda data: data.replace(b"size = 91", b"size = 99"), "depot_size=91, not 99"),
         ("run.json", lambda data: data.replace(b'"format": 1', b'"format": 2'), "has format 2"),
     ],
@@ -174,7 +211,7 @@ def test_a_failed_write_keeps_the_old_file(tmp_path):
         raise OSError("No space left on device")
 
     (tmp_path / "checkpoint.npz").write_bytes(b"old")
-    with pytest.raises(OSError, match="No space"):
+    with pytest.raises(OSError, match=r"checkpoint\.npz: No space"):
         RunFolder(tmp_path).write_arrays("checkpoint.npz", arrays())
     assert contents(tmp_path) == {"checkpoint.npz": b"old"}
 
@@ -185,6 +222,7 @@ def test_a_failed_write_keeps_the_old_file(tmp_path):
         ("run qt-reco-4ns", "unknown preset 'qt-reco-4ns'; did you mean 'qt-reco-4-ns'?"),
         ("run --epoch 3", "unknown argument '--epoch'; did you mean '--epochs'?"),
         ("run --selection best", "--selection: invalid choice: 'best'"),
+        ("score a.csv --target 5", "unknown argument '--target'; did you mean '--targets'?"),
         ("run --seed one", "--seed: invalid int value: 'one'"),
         ("run --seed -1", "seed must be from 0"),
         ("run --evaluations -5", "evaluations must be at least 0"),
@@ -199,6 +237,8 @@ def test_a_failed_write_keeps_the_old_file(tmp_path):
         ("run qt-reco-4-ns --grids 200x200", "depot_size must be at least 41000"),
         ("run hardcoded-4 --grids 5x5x5", "has 3 axes, but 2 hand features"),
         ("run --task arm --depot-size 1000000000 --batch-size 500000000 --emitters sobol", "needs at least"),
+        ("run --hidden 100000 100000", "at most 1,000,000,000 genes"),
+        ("run qt-reco-1 --task arm --training-batch-size 1000000000", "lower the batch size of the training"),
         ("run --processes 2", "give all of --coordinator"),
         ("run missing.toml", "missing.toml"),
         ("resume nowhere", "nowhere holds no run"),

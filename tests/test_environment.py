@@ -8,7 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from mcaurora_jax.tasks import Brax, Environment, environment_episodes, episodic, numpy_controller, window_means
+from mcaurora_jax.tasks import (
+    Brax,
+    Environment,
+    environment_episodes,
+    episodic,
+    numpy_controller,
+    window_means,
+)
 
 KEY = jax.random.key(0)
 
@@ -35,7 +42,10 @@ class ThreeSteps:
 
 
 def test_an_episode_ends_when_it_is_done_and_five_start_differently():
-    features = {"mean_features": lambda step: step.state[1], "final_features": lambda step: step.observation[1]}
+    features = {
+        "mean_features": lambda step: step.state[1],
+        "final_features": lambda step: step.observation[1],
+    }
     task = Environment(ThreeSteps(), 5, steps=10, windows=10, hidden=(), fitness_range=(0, 10), **features)
     evaluate, genomes = compiled(task), np.zeros((2, task.genome_size))
     fitness, observations, features, steps = evaluate(KEY, genomes)
@@ -86,7 +96,9 @@ def test_evaluation_matches_a_plain_loop(monkeypatch):
         np.testing.assert_allclose([fitness[row], *features[row]], [end.sum(), *end / lived, *end], atol=1e-5)
         assert steps[row] == 2 * lived
         padded[lived:] = np.nan
-        np.testing.assert_allclose(window_means([[padded] * 2], [[lived] * 2], 3)[0], observations[row], atol=1e-5)
+        np.testing.assert_allclose(
+            window_means([[padded] * 2], [[lived] * 2], 3)[0], observations[row], atol=1e-5
+        )
 
 
 @pytest.mark.parametrize(

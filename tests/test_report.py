@@ -17,13 +17,13 @@ from toy import SMALL_RUN, use_toys
 
 import mcaurora_jax as mc
 from mcaurora_jax.cli import main
+from mcaurora_jax.compilation import wants_kernel
 from mcaurora_jax.experiment import devices
 from mcaurora_jax.experiment.folder import RunFolder
 from mcaurora_jax.experiment.results import SavedElites, read_elites, read_metrics
 from mcaurora_jax.experiment.run import Run
 from mcaurora_jax.experiment.settings import Settings
 from mcaurora_jax.experiment.task_source import build_task
-from mcaurora_jax.physics.tuning.target import wants_kernel
 from mcaurora_jax.report import animation, axes, reel, scene
 from mcaurora_jax.report.charts import curves_figure
 from mcaurora_jax.tasks import walker_film

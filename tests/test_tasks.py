@@ -22,7 +22,10 @@ def uniform(*shape):
 
 
 def test_a_function_keeps_flat_observations_flat_and_needs_no_features():
-    task, genomes = Function(lambda genome: (genome.sum(), 2 * genome[:3]), 4, fitness_range=(0, 4)), uniform(5, 4)
+    task, genomes = (
+        Function(lambda genome: (genome.sum(), 2 * genome[:3]), 4, fitness_range=(0, 4)),
+        uniform(5, 4),
+    )
     fitness, observations, features, _ = task.evaluate(KEY, genomes)
     np.testing.assert_allclose(fitness, genomes.sum(1), rtol=1e-6)
     np.testing.assert_array_equal(observations, 2 * genomes[:, :3])
@@ -34,7 +37,9 @@ def test_each_genome_gets_its_own_key_wherever_the_function_takes_it():
     def noisy(key, genome):
         return jax.random.key_data(key)[0], genome.reshape(2, 2), genome[:3]
 
-    first, last = (Function(f, 4, fitness_range=(0, 1)) for f in (noisy, lambda genome, key: noisy(key, genome)))
+    first, last = (
+        Function(f, 4, fitness_range=(0, 1)) for f in (noisy, lambda genome, key: noisy(key, genome))
+    )
     genomes = np.zeros((5, 4))
     fitness = np.asarray(first.evaluate(KEY, genomes).fitness)
     assert len(set(fitness)) == 5
@@ -53,7 +58,11 @@ def test_each_genome_gets_its_own_key_wherever_the_function_takes_it():
         (lambda x: (x[0], x, x[0]), {}, r"features must have shape \[F\], not \(\)"),
         (lambda x: (x[0], x, x), {"feature_names": ["a"]}, "feature_names must have 4 entries"),
         (lambda x: (x[0], x, x[:2]), {"feature_names": ["a", "a"]}, "all differ"),
-        (lambda x: (x[0], x, x[:2]), {"feature_ranges": (0, 1)}, "each of feature_ranges must be two numbers"),
+        (
+            lambda x: (x[0], x, x[:2]),
+            {"feature_ranges": (0, 1)},
+            "each of feature_ranges must be two numbers",
+        ),
         (lambda x: (x[0], x, x[:2]), {"feature_grids": [(0, 2)]}, "columns of the 2 features"),
         (lambda x: (x[0], x), {"genome_bounds": (1, 1)}, "genome_bounds must be finite and increasing"),
     ],
@@ -114,7 +123,13 @@ def test_learned_descriptors_cover_the_arms_workspace_better_than_random_search(
 def test_ask_and_tell_take_numpy_arrays_and_step_is_refused_without_a_function():
     task = External(3, (2,), fitness_range=(0, 1), feature_ranges=[(-1, 1)])
     algo = mc.MCAurora(
-        task, mc.Grids([(2,)]), mc.HandFeatures(), mc.GeneticEmitter(), batch_size=4, initial_population=4, depot_size=8
+        task,
+        mc.Grids([(2,)]),
+        mc.HandFeatures(),
+        mc.GeneticEmitter(),
+        batch_size=4,
+        initial_population=4,
+        depot_size=8,
     )
     state = quick_jit(algo.empty)(KEY)
     offspring = quick_jit(algo.ask)(state, KEY)

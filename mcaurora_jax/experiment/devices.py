@@ -1,4 +1,4 @@
-"""How the command line sets up JAX. Nothing here happens on import."""
+"""Setting up JAX for a search. Nothing here happens on import."""
 
 import ctypes
 import os

@@ -15,7 +15,7 @@ import numpy as np
 import tomli_w
 from filelock import FileLock, Timeout
 
-from mcaurora_jax.errors import BadInput, as_bad_input, reading
+from mcaurora_jax.errors import BadInput, as_bad_input, reading, writing
 from mcaurora_jax.experiment.facts import TaskFacts
 from mcaurora_jax.experiment.settings import Settings
 
@@ -33,6 +33,8 @@ PICTURE = "grids.png"
 SUMMARY = "summary.json"
 LOCK = ".lock"
 
+_PACKAGES = "mcaurora_jax", "jax", "jaxlib", "flax", "optax", "evosax", "numpy"
+
 
 @dataclass(frozen=True)
 class RunFolder:
@@ -43,7 +45,7 @@ class RunFolder:
     def holds(self, name: str) -> bool:
         return (self.path / name).exists()
 
-    def check_unused(self) -> None:
+    def check_unused(self, settings: Settings) -> None:
         if self.path.exists() and not self.path.is_dir():
             raise ValueError(f"{self.path} is a file; choose a folder for --out")
         if self.holds(RECORD):
@@ -51,13 +53,16 @@ class RunFolder:
                 f"{self.path} already holds a run; choose another --out, or use `mcaurora resume`"
             )
         for name in (CONFIG, METRICS, CHECKPOINT, ELITES, PICTURE, SUMMARY):
-            if self.holds(name):
+            # A start that was cut short leaves this very config behind, and no record.
+            if self.holds(name) and not (
+                name == CONFIG and (self.path / name).read_bytes() == _toml(settings)
+            ):
                 raise ValueError(f"{self.path / name} would be overwritten; choose another --out")
 
     def check_free_for(self, settings: Settings) -> None:
         """Raise a ValueError unless the folder is unused, or holds this very run."""
         if not self.holds(RECORD):
-            self.check_unused()
+            self.check_unused(settings)
         elif difference := self.read_settings().first_difference(settings):
             raise ValueError(f"{self.path} holds a run with {difference}; choose another --out")
 
@@ -88,21 +93,15 @@ class RunFolder:
         facts = TaskFacts.of(task).as_json()
         if self.writable:
             self.path.mkdir(parents=True, exist_ok=True)
-        self._write_settings(settings)
-        versions = {
-            name: version(name) for name in ("mcaurora_jax", "jax", "jaxlib", "flax", "optax", "numpy")
-        }
-        versions = {"python": platform.python_version(), **versions}
+        versions = {"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}}
+        self.write(CONFIG, _toml(settings))
         self.write_json(RECORD, {"format": FORMAT, "versions": versions, "task": facts})
 
     def reopen(self, settings: Settings) -> None:
         """Make the run unfinished, with these settings. In this order, no summary outlives its settings."""
         if self.writable:
             (self.path / SUMMARY).unlink(missing_ok=True)
-        self._write_settings(settings)
-
-    def _write_settings(self, settings: Settings) -> None:
-        self.write(CONFIG, tomli_w.dumps(asdict(settings)).encode())
+        self.write(CONFIG, _toml(settings))
 
     def read_settings(self) -> Settings:
         if not self.holds(RECORD):
@@ -124,7 +123,7 @@ class RunFolder:
 
     def append(self, name: str, content: bytes) -> None:
         if self.writable:
-            with open(self.path / name, "ab") as file:
+            with writing(self.path / name), open(self.path / name, "ab") as file:
                 file.write(content)
 
     def write_json(self, name: str, content: Any) -> None:
@@ -146,10 +145,14 @@ class RunFolder:
         aside = self.path / f"{name}.partial"
         aside.unlink(missing_ok=True)  # It could be a link to some other file.
         try:
-            with open(aside, "xb") as file:
+            with writing(self.path / name), open(aside, "xb") as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
             aside.replace(self.path / name)
         finally:
             aside.unlink(missing_ok=True)
+
+
+def _toml(settings: Settings) -> bytes:
+    return tomli_w.dumps(asdict(settings)).encode()

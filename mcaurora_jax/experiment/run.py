@@ -4,7 +4,6 @@ import itertools
 import json
 import math
 import time
-import zipfile
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from functools import partial
@@ -16,14 +15,17 @@ from jax import Array
 from jax.experimental.multihost_utils import process_allgather
 
 from mcaurora_jax.algorithm import Info, MCAurora, State
+from mcaurora_jax.compilation import compiler_options
+from mcaurora_jax.descriptors import Autoencoders
 from mcaurora_jax.emitters import Offspring
 from mcaurora_jax.experiment.checkpoint import fetch_pieces, restore, state_arrays
 from mcaurora_jax.experiment.devices import release_freed_memory
 from mcaurora_jax.experiment.folder import CHECKPOINT, CONFIG, ELITES, METRICS, SUMMARY, RunFolder
+from mcaurora_jax.experiment.results import open_arrays
 from mcaurora_jax.experiment.settings import CHANGEABLE, Settings
+from mcaurora_jax.experiment.stopping import Stop
 from mcaurora_jax.metrics import Statistics, assess, feature_cqd, measure
 from mcaurora_jax.metrics.reevaluation import BatchEvaluator
-from mcaurora_jax.physics.tuning import compiler_options
 from mcaurora_jax.sharding import replicated
 from mcaurora_jax.types import Evaluation
 
@@ -47,11 +49,12 @@ class Log:
 class Run:
     """A search that writes to a run folder."""
 
-    def __init__(self, algo: MCAurora, settings: Settings, folder: RunFolder, started: float) -> None:
+    def __init__(
+        self, algo: MCAurora, settings: Settings, folder: RunFolder, started: float, stop: Stop
+    ) -> None:
         """Compile the search. `started` is when the command began, by `time.monotonic`."""
-        self.algo, self.settings, self.folder = algo, settings, folder
+        self.algo, self.settings, self.folder, self.stop = algo, settings, folder, stop
         self.total_batches = algo.initial_batches + -(-settings.evaluations // algo.batch_size)
-        self.stop_requested = False
         self._seed = np.uint32(settings.seed)
         # Compiling comes first, so that the compiler and the depot never need their memory together.
         empty = jax.jit(lambda seed: algo.empty(_key(seed, 0))).lower(self._seed).compile()
@@ -60,7 +63,11 @@ class Run:
         self._ask = jax.jit(self._keyed_ask).lower(empty.out_info, self._seed, np.uint32(0)).compile()
         offspring, _, key = self._ask.out_info
         tell = jax.jit(self._measured_tell, donate_argnums=0, compiler_options=compiler_options())
-        self._tell = tell.lower(empty.out_info, key, offspring, self._evaluator.compiled.out_info).compile()
+        outcome = offspring, self._evaluator.compiled.out_info
+        self._tell = tell.lower(empty.out_info, key, *outcome).compile()
+        self._will_train = None
+        if isinstance(algo.descriptors, Autoencoders):
+            self._will_train = jax.jit(algo.retraining_is_due).lower(empty.out_info, *outcome).compile()
         release_freed_memory()
         self.state: State = empty(self._seed)
         self.log = Log()
@@ -77,33 +84,37 @@ class Run:
             return
         path = self.folder.path / CHECKPOINT
         try:
-            with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
+            with open_arrays(path) as arrays:
                 self.log = Log(**json.loads(arrays["log"].item()))
                 free = {name: getattr(self.settings, name) for name in CHANGEABLE}
-                saved = self.settings.changed(self.log.settings | free)
-                if difference := saved.first_difference(self.settings):
-                    raise ValueError(f"it was saved with {difference} as in {CONFIG}")
-                self.state = restore(self.state, arrays)
-        except (zipfile.BadZipFile, ValueError) as error:
-            raise ValueError(f"cannot continue from {path}: {error}") from None
+                difference = self.settings.changed(self.log.settings | free).first_difference(self.settings)
+                if not difference:
+                    self.state = restore(self.state, arrays)
+        except ValueError as error:
+            raise ValueError(f"{error}. Copy it again, or delete it to resume from the start") from None
+        if difference:
+            raise ValueError(f"cannot continue from {path}: it was saved with {difference} as in {CONFIG}")
         if self.log.batches > self.total_batches:
             done = (self.log.batches - self.algo.initial_batches) * self.algo.batch_size
             raise ValueError(f"evaluations must be at least the {done} that {path} holds already")
         self._started -= self.log.seconds
 
     def batches(self) -> Iterator[Info]:
-        """Run to the end, or until `stop_requested` is set in any process, and then save."""
+        """Run to the end, or until a stop is requested in any process, and then save."""
         self.folder.write(METRICS, _csv(self.log.rows, header=True))
         stop = False
         while not (stop or self.finished):
             # The initial population goes through the same step, so the task and the training compile once.
             offspring, task_key, tell_key = self._ask(self.state, self._seed, np.uint32(self.log.batches))
             evaluation = self._evaluator.compiled(task_key, offspring.genomes)
+            # A training can take minutes, in which the state is out of reach. A stop then need not wait.
+            if self.stop.unsaved and self._will_train and self._will_train(self.state, offspring, evaluation):
+                self._save()
             self.state, outcome = self._tell(self.state, tell_key, offspring, evaluation)
             info, statistics = jax.device_get(outcome)
             self._record(info, statistics)
             overdue = time.monotonic() - self._saved >= self.settings.checkpoint_seconds
-            stop, overdue = process_allgather(np.array([self.stop_requested, overdue])).any(axis=0)
+            stop, overdue = process_allgather(np.array([self.stop.requested, overdue])).any(axis=0)
             if stop or overdue or self.finished:
                 self._save()
             yield info
@@ -146,7 +157,7 @@ class Run:
         return state, (info, replicated(measure(self.algo, state)))
 
     def _record(self, info: Info, statistics: Statistics) -> None:
-        log = self.log
+        log, self.stop.unsaved = self.log, True
         log.batches += 1
         log.steps += int(info.steps)
         log.invalid += int(info.invalid)
@@ -177,7 +188,7 @@ class Run:
         self.folder.write_arrays(CHECKPOINT, itertools.chain([("log", log)], state_arrays(self.state)))
         if not self.finished:  # So that a run can be looked at before its end.
             self.write_elites()
-        self._saved = time.monotonic()
+        self._saved, self.stop.unsaved = time.monotonic(), False
 
 
 @partial(jax.jit, static_argnums=0)

@@ -31,7 +31,7 @@ class Settings:
 
     seed: int = _setting(0, "seed of every random choice")
     evaluations: int = _setting(150_000, "evaluations after the initial population, rounded up to batches")
-    initial_population: int = _setting(7040, "evaluations before the first fit, rounded up to batches")
+    initial_population: int = _setting(9280, "evaluations before the first fit, rounded up to batches")
     batch_size: int = _setting(320, "evaluations in a generation")
     checkpoint_seconds: float = _setting(60.0, "time between checkpoints")
     log_cqd: bool = _setting(False, "log the CQD over the hand features in each generation")

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from mcaurora_jax.errors import BadInput
 from mcaurora_jax.experiment.folder import RunFolder
 from mcaurora_jax.experiment.presets import source_settings
 from mcaurora_jax.experiment.settings import Settings
@@ -38,3 +39,12 @@ def plan(
     if not jobs:
         raise ValueError("a sweep needs at least one preset and one seed")
     return jobs
+
+
+def chosen(jobs: list[Job], index: int | None) -> list[Job]:
+    """The job at `index`, or all if that is None."""
+    if index is None:
+        return jobs
+    if not 0 <= index < len(jobs):
+        raise BadInput(f"index must be from 0 to {len(jobs) - 1} in this sweep, not {index}")
+    return [jobs[index]]

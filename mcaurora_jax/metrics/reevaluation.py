@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mcaurora_jax.physics.tuning import compiler_options
+from mcaurora_jax.compilation import compiler_options
 from mcaurora_jax.sharding import replicated
 from mcaurora_jax.types import Evaluation, Task
 

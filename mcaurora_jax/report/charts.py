@@ -89,7 +89,7 @@ def correlation_figure(values: np.ndarray, rows: Sequence[str], columns: Sequenc
     axes.set_yticks(range(len(rows)), rows)
     axes.tick_params(length=0, pad=6, labelsize=9 if printed else 8)
     axes.spines[:].set_visible(False)
-    for row, column in np.argwhere(np.isfinite(values) & printed):
+    for row, column in np.argwhere(np.isfinite(values) & printed).tolist():
         value = values[row, column]
         ink = "white" if abs(value) > 0.6 else "black"
         axes.text(column, row, f"{value:z.2f}", color=ink, size=8, ha="center", va="center")

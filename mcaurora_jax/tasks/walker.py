@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from mcaurora_jax.compilation import gpu_kernel, tuned_jit
 from mcaurora_jax.physics.terrain import POINTS
-from mcaurora_jax.physics.tuning import gpu_kernel, tuned_jit
 from mcaurora_jax.sharding import over_devices
 from mcaurora_jax.tasks.checks import as_genomes
 from mcaurora_jax.tasks.episodic import evaluate_episodes, settle_episodes

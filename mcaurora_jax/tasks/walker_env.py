@@ -11,8 +11,9 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from jax.typing import ArrayLike
 
+from mcaurora_jax.compilation import tuned_jit
 from mcaurora_jax.physics.terrain import POINTS
-from mcaurora_jax.physics.tuning import GROUP, for_groups, tuned_jit
+from mcaurora_jax.physics.tuning import GROUP, for_groups
 from mcaurora_jax.physics.vectors import Tree, select, take
 from mcaurora_jax.physics.world import World, new_world
 from mcaurora_jax.sharding import over_devices

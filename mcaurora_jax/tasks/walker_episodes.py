@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from mcaurora_jax.compilation import on_cpu
 from mcaurora_jax.physics.bodies import Pose
-from mcaurora_jax.physics.tuning import GROUP, on_cpu
+from mcaurora_jax.physics.tuning import GROUP
 from mcaurora_jax.physics.vectors import select
 from mcaurora_jax.physics.world import World, new_world
 from mcaurora_jax.tasks import walker_rules

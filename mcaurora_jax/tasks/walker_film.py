@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from mcaurora_jax.physics.tuning import gpu_kernel, tuned_jit
+from mcaurora_jax.compilation import gpu_kernel, tuned_jit
 from mcaurora_jax.sharding import over_devices
 from mcaurora_jax.tasks.walker import BipedalWalker
 from mcaurora_jax.tasks.walker_episodes import Moment, run_episodes

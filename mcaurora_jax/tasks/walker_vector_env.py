@@ -12,7 +12,7 @@ from gymnasium.spaces import Box
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from mcaurora_jax.physics.tuning import tuned_jit
+from mcaurora_jax.compilation import tuned_jit
 from mcaurora_jax.tasks.walker_env import WalkerParams, WalkerState, advance, spread, unstarted
 from mcaurora_jax.tasks.walker_rules import ACTION_SIZE
 

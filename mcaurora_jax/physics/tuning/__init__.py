@@ -15,20 +15,16 @@ from mcaurora_jax.physics.tuning.loops import (
     until_settled,
     while_moving,
 )
-from mcaurora_jax.physics.tuning.target import compiler_options, gpu_kernel, on_cpu, tuned_jit
 
 __all__ = [
     "GROUP",
-    "compiler_options",
     "for_groups",
     "for_rows",
     "from_rows",
     "gather",
-    "gpu_kernel",
     "in_stages",
     "in_two_rounds",
     "most",
-    "on_cpu",
     "one_pass",
     "repeat",
     "row_by_row",
@@ -36,7 +32,6 @@ __all__ = [
     "scatter",
     "stored",
     "to_rows",
-    "tuned_jit",
     "until_settled",
     "while_moving",
 ]

@@ -16,8 +16,8 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import Literal
 
+from mcaurora_jax.compilation import Function, on_cpu, wants_kernel
 from mcaurora_jax.physics.tuning.pallas_kernel import as_kernel
-from mcaurora_jax.physics.tuning.target import Function, on_cpu, wants_kernel
 from mcaurora_jax.physics.vectors import Tree
 
 try:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mcaurora_jax.physics.tuning.target import on_cpu
+from mcaurora_jax.compilation import on_cpu
 from mcaurora_jax.physics.vectors import Tree, stack, unstack
 
 GROUP = 80

@@ -1,4 +1,4 @@
-"""The commands `report` and `replay`. As in `cli`, JAX is imported only once one of them runs."""
+"""The commands `report` and `replay`."""
 
 import argparse
 from pathlib import Path
@@ -6,12 +6,12 @@ from typing import Any
 
 from rich.console import Console
 
+from mcaurora_jax.commands.arguments import add_trust, parse_target
+from mcaurora_jax.errors import as_bad_input
 from mcaurora_jax.experiment.settings import as_typed
-from mcaurora_jax.study_commands import add_trust, parse_target
 
 
-def add_viewing_commands(commands: Any) -> None:
-    """Each parser names its function as `action`, as the study commands do."""
+def add_commands(commands: Any) -> None:
     report = commands.add_parser("report", help="turn a run into a page and figures", allow_abbrev=False)
     report.set_defaults(action=_report)
     report.add_argument("folder", type=Path, metavar="DIR", help="a run, finished or not")
@@ -33,6 +33,7 @@ def add_viewing_commands(commands: Any) -> None:
     add_trust(replay, "to animate a task of your own")
 
 
+@as_bad_input()
 def _report(arguments: argparse.Namespace) -> None:
     from mcaurora_jax.experiment import devices
     from mcaurora_jax.experiment.folder import RunFolder
@@ -48,6 +49,7 @@ def _report(arguments: argparse.Namespace) -> None:
         print(f"There is no animation. If {task!r} draws itself and you trust its code, add --trust.")
 
 
+@as_bad_input()
 def _replay(arguments: argparse.Namespace) -> None:
     from mcaurora_jax.experiment import devices
     from mcaurora_jax.report.replays import replay

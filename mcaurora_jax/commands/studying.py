@@ -1,7 +1,8 @@
-"""The commands `compare`, `score` and `query`. As in `cli`, JAX is imported only once one of them runs."""
+"""The commands `compare`, `score` and `query`."""
 
 import argparse
 import json
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
@@ -10,20 +11,17 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from mcaurora_jax.commands.arguments import add_trust, parse_target
+from mcaurora_jax.errors import as_bad_input
 from mcaurora_jax.text import printable
 
 
-def add_study_commands(commands: Any) -> None:
-    """Each parser names its function as `action`. A ValueError from one of those is bad input."""
+def add_commands(commands: Any) -> None:
     _add_compare(commands.add_parser("compare", help="set groups of runs side by side", allow_abbrev=False))
     _add_query(
         commands.add_parser("query", help="find a run's best elites near a target", allow_abbrev=False)
     )
     _add_score(commands.add_parser("score", help="give the CQD scores of any archive", allow_abbrev=False))
-
-
-def add_trust(parser: argparse.ArgumentParser, purpose: str) -> None:
-    parser.add_argument("--trust", action="store_true", help=f"run the code that a run names, {purpose}")
 
 
 def _add_compare(parser: argparse.ArgumentParser) -> None:
@@ -41,6 +39,7 @@ def _add_compare(parser: argparse.ArgumentParser) -> None:
     add_trust(parser, "where the KL matrix needs it")
 
 
+@as_bad_input()
 def _compare(arguments: argparse.Namespace) -> None:
     from mcaurora_jax.experiment import devices
     from mcaurora_jax.experiment.comparison import compare
@@ -82,6 +81,7 @@ def _add_query(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--container", type=int, metavar="N", help="where to look [0; for features, all]")
 
 
+@as_bad_input()
 def _query(arguments: argparse.Namespace) -> None:
     from mcaurora_jax.experiment.query import best_near, front_near
 
@@ -98,17 +98,6 @@ def _query(arguments: argparse.Namespace) -> None:
             *map(str, (match.row, match.container, match.cell)), *(f"{each:#.4g}" for each in numbers)
         )
     _console().print(table)
-
-
-def parse_target(words: list[str]) -> list[float] | dict[str, float]:
-    try:
-        if not any("=" in word for word in words):
-            return [float(word) for word in words]
-        return {name: float(value) for name, value in (word.rsplit("=", 1) for word in words)}
-    except ValueError:
-        raise ValueError(
-            f"the target must be numbers such as 0.2 0.7, or features such as hull_x=12, not {words}"
-        ) from None
 
 
 def _add_score(parser: argparse.ArgumentParser) -> None:
@@ -135,13 +124,12 @@ def _add_score(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, metavar="N", help="seed of the targets [0]")
 
 
+@as_bad_input()
 def _score(arguments: argparse.Namespace) -> None:
     from mcaurora_jax.experiment.scoring import score
 
-    options = {
-        key: value for key, value in vars(arguments).items() if key not in ("command", "action", "json")
-    }
-    scores = score(options.pop("file"), **options)
+    options = {key: value for key, value in vars(arguments).items() if key in signature(score).parameters}
+    scores = score(arguments.file, **options)
     named = {"cqd": "CQD", "cqd_threshold": "Thresholded CQD", "cqd_hypervolume": "CQD hypervolume"}
     if arguments.json:
         by_weight = [{"weight": weight, **each._asdict()} for weight, each in scores.by_weight.items()]

@@ -1,4 +1,4 @@
-"""Which device the physics is being traced for, and how to compile it there."""
+"""Which device a program is being traced for, and how to compile it there."""
 
 import contextlib
 import contextvars

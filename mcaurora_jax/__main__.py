@@ -1,0 +1,7 @@
+"""`python -m mcaurora_jax` is the `mcaurora` command."""
+
+import sys
+
+from mcaurora_jax.cli import main
+
+sys.exit(main())

@@ -1,0 +1,132 @@
+"""The manual's code runs, its commands are accepted, and its links lead somewhere."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from ribs.archives import GridArchive
+
+import mcaurora_jax as mc
+from mcaurora_jax.cli import parse
+from mcaurora_jax.commands.arguments import typed_settings
+from mcaurora_jax.experiment.assembly import assemble
+from mcaurora_jax.experiment.presets import PRESETS, source_settings
+
+ROOT = Path(__file__).parents[1]
+PAGES = {page.name: page for page in (ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/*.md"))}
+TEXTS = {name: PAGES[name].read_text(encoding="utf-8") for name in sorted(PAGES)}
+KEY = jax.random.key(0)
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", TEXTS[page], re.MULTILINE | re.DOTALL)
+
+
+def instant_evaluation(walker, key, genomes):
+    channels = 24 * walker.episodes
+    observations = genomes[:, : channels * walker.windows].reshape(len(genomes), channels, walker.windows)
+    return mc.Evaluation(genomes[:, 0], observations, abs(genomes[:, :12]), jnp.ones(len(genomes), int))
+
+
+def small_sweep(sources, seeds, out, sweep=mc.sweep, **changes):
+    changes |= {"evaluations": 100, "initial_population": 100, "batch_size": 100, "depot_size": 2600}
+    return sweep(sources, list(seeds)[:1], out, **changes, epochs=0)
+
+
+def with_run(name):
+    shutil.copytree(small_sweep(["hardcoded-4"], [0], "made")[0], Path("runs", name))
+    return {}
+
+
+def other_libraries():
+    archive = GridArchive(solution_dim=1, dims=[2], ranges=[(0, 1)])
+    return {"archive": archive, "repertoire": SimpleNamespace(fitnesses=np.ones(3), descriptors=np.eye(3))}
+
+
+GIVEN = {  # What each page takes the reader to have.
+    "comparing.md": other_libraries,
+    "containers.md": lambda: {"state": SimpleNamespace(containers=mc.Unstructured([9], 2).init())},
+    "reports.md": lambda: with_run("mine"),
+    "run-folder.md": lambda: shutil.copytree(ROOT / "tests/format-1/default", "runs/uniform-3") and {},
+    "scaling.md": lambda: {"algo": mc.preset("hardcoded-1", initial_population=1000, depot_size=3500)},
+    "tasks.md": lambda: {
+        "env": mc.tasks.WalkerEnv(),
+        "simulate": lambda genomes: (genomes[:, 0], genomes[:, :20].reshape(-1, 4, 5)),
+    },
+    "walker.md": lambda: {
+        **{"genomes": np.zeros((1, 2804)), "heights": np.full((1, 200), 10 / 3), "pushes": np.zeros(1)},
+        **{"key": KEY, "action": np.zeros(4)},
+    },
+}
+
+
+@pytest.mark.parametrize("page", [page for page in TEXTS if blocks(page, "python")])
+def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch, no_figures):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(mc, "configure", lambda: None)  # JAX has already started in this process.
+    monkeypatch.setattr(mc, "sweep", small_sweep)
+    if page != "walker.md":  # Its searches would take minutes.
+        monkeypatch.setattr(mc.tasks.BipedalWalker, "evaluate", instant_evaluation)
+    names = {"jax": jax, "np": np, "nn": nn, "mc": mc, **GIVEN.get(page, dict)()}
+    for block in blocks(page, "python"):
+        exec(compile(block, page, "exec"), names)
+    if isinstance(names.get("state"), mc.State):
+        assert names["state"].elites.filled.any()
+
+
+def test_the_commands_and_configs_are_accepted(tmp_path):
+    scripts = "\n".join(block for page in TEXTS for block in blocks(page, "sh")).replace("\\\n", " ")
+    commands = re.findall(r"\bmcaurora (.*)", scripts.replace("$SLURM_ARRAY_TASK_ID", "0"))
+    assert len(commands) > 20
+    for command in commands:
+        arguments = parse(shlex.split(command, comments=True))
+        typed = typed_settings(arguments)
+        if getattr(arguments, "source", None) in PRESETS and typed.get("task") in (None, "arm"):
+            assemble(PRESETS[arguments.source].changed(typed))
+    for config in (block for page in TEXTS for block in blocks(page, "toml")):
+        (tmp_path / "page.toml").write_text(config)
+        assemble(source_settings(tmp_path / "page.toml"))
+
+
+def anchors(text):
+    titles = re.findall(r"^#+ (.*)", text, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+
+
+def test_every_link_leads_somewhere():
+    broken = []
+    for page, text in TEXTS.items():
+        prose = re.sub(r"```.*?```", "", text, flags=re.DOTALL)
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+            target = PAGES[page].parent / (path or page)
+            if not target.exists() or (anchor and anchor not in anchors(TEXTS[target.name])):
+                broken.append(f"{page}: {path}#{anchor}")
+    assert broken == []
+    assert [page for page in TEXTS if page != "README.md" and f"{page})" not in TEXTS["README.md"]] == []
+
+
+def test_the_api_page_has_every_public_name():
+    names = *mc.__all__, *mc.tasks.__all__, *mc.metrics.__all__
+    assert [name for name in names if not re.search(rf"[`.]{name}\b", TEXTS["api.md"])] == []
+
+
+def test_importing_neither_warns_nor_changes_nor_starts_jax():
+    script = """
+import os, jax
+before = dict(jax.config.values), dict(os.environ)
+from mcaurora_jax import *
+assert before == (dict(jax.config.values), dict(os.environ))
+configure()
+assert jax.device_count() == jax.config.values["jax_num_cpu_devices"] or jax.default_backend() != "cpu"
+"""
+    result = subprocess.run([sys.executable, "-W", "error", "-c", script], capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")
