@@ -1,4 +1,4 @@
-"""Check and time everything on whatever device JAX finds. It needs only JAX, Flax and optax.
+"""Check and time everything on whatever device JAX finds. It needs only JAX, Flax, optax and psutil.
 
     python -m benchmarks.accelerator
 
@@ -14,10 +14,11 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from mcaurora_jax.compilation import compiler_options
+
 # Module by module, since the package's top level also loads the plotting libraries.
 from mcaurora_jax.experiment.assembly import preset
 from mcaurora_jax.metrics import measure
-from mcaurora_jax.physics.tuning import compiler_options
 from mcaurora_jax.tasks import BipedalWalker, Rollout
 from mcaurora_jax.tasks.walker_reference import agreement
 

@@ -25,14 +25,12 @@ from qdax.core.map_elites import MAPElites
 from ribs.archives import GridArchive
 from ribs.emitters import EmitterBase, EvolutionStrategyEmitter, GaussianEmitter, IsoLineEmitter
 from ribs.schedulers import Scheduler
-from rich.console import Console
-from rich.table import Table
 from scipy.stats import qmc
 
 import mcaurora_jax as mc
 
 GRID = (50, 50)
-INITIAL = 10_000
+INITIAL = 2000
 PROBABILITY, ETA = 0.1, 20.0
 ISO_SIGMA, LINE_SIGMA = 0.01, 0.1
 THRESHOLD_RATE = 0.01
@@ -87,7 +85,7 @@ def scanned(step, state, generations):
     return run
 
 
-def ours(name, genes, batch, generations, depot_size=30_000):
+def ours(name, genes, batch, generations):
     algo = mc.MCAurora(
         Sphere(genes),
         mc.Grids([GRID]),
@@ -96,7 +94,7 @@ def ours(name, genes, batch, generations, depot_size=30_000):
         placement="turn",
         batch_size=batch,
         initial_population=INITIAL,
-        depot_size=depot_size,
+        depot_size=10_000,
     )
     return scanned(lambda *args: algo.step(*args)[0], jax.jit(algo.init)(jax.random.key(0)), generations)
 
@@ -179,7 +177,7 @@ def pyribs(name, genes, batch, generations):
 
 def milliseconds(contenders, genes, batch, clock, repeats=3):
     """The best time for a generation of each. They take turns, so that a busy spell slows them alike."""
-    generations = max(5, min(100, 10_000_000 // (batch * (genes + 500))))
+    generations = max(3, min(100, 3_000_000 // (batch * (genes + 500))))
     runs = [contender(genes, batch, generations) for contender in contenders]
     seconds = np.zeros((1 + repeats, len(runs)))
     for repeat, index in np.ndindex(seconds.shape):
@@ -197,29 +195,19 @@ def main():
     parser.add_argument("--emitters", nargs="+", choices=EMITTERS, default=list(EMITTERS))
     arguments = parser.parse_args()
     clock = time.process_time if arguments.cpu_time else time.perf_counter
-    console = Console(width=110)
 
-    table = Table("Emitter", "Genes", "Batch", "Ours", "pyribs", "QDax", "Speed-up")
-    table.title = f"Milliseconds a generation, on {jax.device_count()} × {jax.devices()[0].device_kind}"
-    table.caption = "The speed-up is over the faster peer."
+    print(f"Milliseconds a generation, on {jax.device_count()} × {jax.devices()[0].device_kind}")
     for name in arguments.emitters:
         libraries = (ours, pyribs, qdax) if name in ("polynomial", "isoline") else (ours, pyribs)
-        for genes, batch in [(8, 100), (8, 10_000), (2804, 100), (2804, 2000)]:
+        for genes, batch in [(8, 100), (8, 5000), (2804, 100), (2804, 1000)]:
             times = milliseconds([partial(library, name) for library in libraries], genes, batch, clock)
-            cells = [*(f"{value:.3f}" for value in times), ""][:3]
-            table.add_row(name, str(genes), str(batch), *cells, f"{min(times[1:]) / times[0]:.1f}×")
-    console.print(table)
-
-    if "polynomial" not in arguments.emitters:
-        return
-    capacities = 10_000, 100_000, 1_000_000
-    table = Table(
-        "Depot rows", "Ours", title="Milliseconds a generation, at 8 genes and a batch of 100", width=60
-    )
-    times = milliseconds([partial(ours, "polynomial", depot_size=rows) for rows in capacities], 8, 100, clock)
-    for rows, value in zip(capacities, times, strict=True):
-        table.add_row(f"{rows:,}", f"{value:.3f}")
-    console.print(table)
+            each = ", ".join(
+                f"{one.__name__} {spent:.3g}" for one, spent in zip(libraries, times, strict=True)
+            )
+            print(
+                f"{name}, {genes} genes, batch {batch}: {each}; ratio {min(times[1:]) / times[0]:.1f}",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

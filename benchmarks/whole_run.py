@@ -25,9 +25,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("preset", nargs="?", default="qt-reco-4-ns")
     parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--seed", default="0")
     options, cores = parser.parse_args(), len(os.sched_getaffinity(0))
 
-    command = [Path(sys.executable).with_name("mcaurora"), "run", options.preset, "--out", options.out]
+    command = [Path(sys.executable).with_name("mcaurora"), "run", options.preset]
+    command += ["--out", options.out, "--seed", options.seed]
     with tempfile.TemporaryDirectory() as cache:
         start = time.perf_counter()
         subprocess.run(command, env=os.environ | {"JAX_COMPILATION_CACHE_DIR": cache}, check=True)

@@ -16,7 +16,7 @@ import mcaurora_jax as mc
 from mcaurora_jax.experiment.comparison import Spread
 from mcaurora_jax.tasks.walker_reference import reference_rollout
 
-SEEDS = 11, 12, 13
+SEEDS = 21, 22, 23
 SHORT = {"evaluations": 50_000}
 ABLATIONS = {
     "short": ("Nothing", {}),

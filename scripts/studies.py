@@ -7,7 +7,6 @@ import shutil
 from pathlib import Path
 
 import mcaurora_jax as mc
-from mcaurora_jax.experiment import devices
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 RESULTS = DOCS / "results"
@@ -21,7 +20,7 @@ def parse(description, add_arguments):
     )
     add_arguments(parser.add_argument)
     arguments = parser.parse_args()
-    devices.configure()
+    mc.configure()
     return arguments
 
 

@@ -8,7 +8,8 @@ import mcaurora_jax as mc
 
 
 def train(algo: mc.MCAurora, seed: int = 0, rounds: int = 10, generations_per_round: int = 10) -> mc.State:
-    @partial(jax.jit, donate_argnums=0)  # Donating the state lets the depot change in place.
+    # Donating the state lets the depot change in place.
+    @partial(jax.jit, donate_argnums=0, compiler_options=mc.compiler_options())
     def run_round(state, key):
         state, info = jax.lax.scan(algo.step, state, jax.random.split(key, generations_per_round))
         return state, info, mc.measure(algo, state)
@@ -26,5 +27,5 @@ def train(algo: mc.MCAurora, seed: int = 0, rounds: int = 10, generations_per_ro
 
 
 if __name__ == "__main__":
-    # On CPU, set JAX_NUM_CPU_DEVICES to the number of cores to use them all.
+    mc.configure()
     train(mc.MCAurora(mc.tasks.BipedalWalker()))
