@@ -7,11 +7,15 @@ Each run's scores go to docs/results/cqd, from which the tables and figures are 
 """
 
 import json
+from functools import partial
+from types import SimpleNamespace
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from matplotlib.figure import Figure
+from scipy.stats import norm
 from studies import DOCS, RESULTS, fill, parse
 
 import mcaurora_jax as mc
@@ -65,6 +69,11 @@ def search(name, runs):
     keep(name, BUDGETS, by_weight, hypervolume, fitness=fitness[filled], descriptors=descriptors[filled])
 
 
+def unfrozen_normal(**parameters):
+    """The same numbers as `norm(**parameters)`, whose construction takes most of the emitter's time."""
+    return SimpleNamespace(cdf=partial(norm.cdf, **parameters), pdf=partial(norm.pdf, **parameters))
+
+
 def bop_elites(runs, budget=700, first=60, batch=10):
     """pyribs' emitter, with ten first points for each gene. It adds to the runs that are kept already."""
     from ribs.archives import GridArchive
@@ -79,7 +88,9 @@ def bop_elites(runs, budget=700, first=60, batch=10):
         emitter = BayesianOptimizationEmitter(archive, bounds=[(0, 1)] * 6, seed=seed, **options)
         scheduler = BayesianOptimizationScheduler(archive, [emitter])
         while emitter.num_evals < budget:
-            evaluation = jax.device_get(TASK.evaluate(jax.random.key(0), scheduler.ask()))
+            with mock.patch(f"{BayesianOptimizationEmitter.__module__}.norm", unfrozen_normal):
+                genomes = scheduler.ask()
+            evaluation = jax.device_get(TASK.evaluate(jax.random.key(0), genomes))
             # The emitter's Gaussian process is shared by the objective and the descriptors.
             scheduler.tell(evaluation.fitness / TASK.fitness_range[1], evaluation.features)
             print(f"BOP-Elites, seed {seed}: {emitter.num_evals} evaluations", flush=True)

@@ -67,6 +67,7 @@ def use_toys(patch=setattr):
 SMALL_RUN = [
     *("--grids", "5x5", "4x3x2", "7", "--batch-size", "25", "--initial-population", "50"),
     *("--depot-size", "91", "--period", "30", "--evaluations", "500"),
+    *("--emitters", "polynomial", "--placement", "shared"),
 ]
 """Twenty generations with several retrainings, in which the depot fills and recycles its rows."""
 
