@@ -74,8 +74,11 @@ def unfrozen_normal(**parameters):
     return SimpleNamespace(cdf=partial(norm.cdf, **parameters), pdf=partial(norm.pdf, **parameters))
 
 
-def bop_elites(runs, budget=700, first=60, batch=10):
-    """pyribs' emitter, with ten first points for each gene. It adds to the runs that are kept already."""
+def bop_elites(runs, budget=700, first=60):
+    """pyribs' emitter, with ten first points for each gene. It adds to the runs that are kept already.
+
+    It proposes one point at a time, since the searches that fill a batch climb the same acquisition function.
+    """
     from ribs.archives import GridArchive
     from ribs.emitters import BayesianOptimizationEmitter
     from ribs.schedulers import BayesianOptimizationScheduler
@@ -84,7 +87,7 @@ def bop_elites(runs, budget=700, first=60, batch=10):
     by_weight, hypervolume = list(kept["by_weight"]), list(kept["hypervolume"])
     for seed in range(len(hypervolume), runs):
         archive = GridArchive(solution_dim=6, dims=GRID, ranges=TASK.feature_ranges, seed=seed)
-        options = {"num_initial_samples": first, "batch_size": batch, "search_nrestarts": batch}
+        options = {"num_initial_samples": first, "batch_size": 1, "search_nrestarts": 1}
         emitter = BayesianOptimizationEmitter(archive, bounds=[(0, 1)] * 6, seed=seed, **options)
         scheduler = BayesianOptimizationScheduler(archive, [emitter])
         while emitter.num_evals < budget:
@@ -93,7 +96,9 @@ def bop_elites(runs, budget=700, first=60, batch=10):
             evaluation = jax.device_get(TASK.evaluate(jax.random.key(0), genomes))
             # The emitter's Gaussian process is shared by the objective and the descriptors.
             scheduler.tell(evaluation.fitness / TASK.fitness_range[1], evaluation.features)
-            print(f"BOP-Elites, seed {seed}: {emitter.num_evals} evaluations", flush=True)
+            print(
+                f"BOP-Elites, seed {seed}: {emitter.num_evals} evaluations, {len(archive)} elites", flush=True
+            )
         found = scores(seed, archive.data("objective") * TASK.fitness_range[1], archive.data("measures"))
         by_weight.append([found[0]])
         hypervolume.append([found[1]])

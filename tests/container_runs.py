@@ -26,6 +26,7 @@ def search(containers):
         containers,
         Rotating(retrain_every=12),
         mc.GeneticEmitter("uniform", mc.GaussianMutation()),
+        placement="turn",
         batch_size=25,
         initial_population=25,
         depot_size=DEPOT,

@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+SHORT_ROW = 64
+
 
 def bits_at(seeds: Array, counters: Array) -> Array:
     """The uint32 `[N, K]` at `counters [N or 1, K]` of the N streams whose uint32 `seeds` are `[N, 2]`."""
@@ -21,7 +23,14 @@ def uniform_at(seeds: Array, counters: Array) -> Array:
 
 def normal_at(seeds: Array, counters: Array) -> Array:
     """Like `bits_at`, but standard normal."""
-    return 2**0.5 * jax.lax.erf_inv(2 * uniform_at(seeds, counters) - (1 - 2.0**-24))
+    uniform = uniform_at(seeds, counters)
+    # A CPU vectorises only the innermost loop, so short rows are joined into one.
+    joined = (
+        (lambda row: jax.lax.optimization_barrier(row.ravel()))
+        if uniform.shape[1] < SHORT_ROW
+        else jnp.asarray
+    )
+    return joined(2**0.5 * jax.lax.erf_inv(2 * joined(uniform) - (1 - 2.0**-24))).reshape(uniform.shape)
 
 
 def as_uniform(bits: Array) -> Array:

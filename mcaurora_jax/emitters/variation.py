@@ -56,7 +56,7 @@ class IsoLine:
 
     def __call__(self, seeds: Array, bounds: tuple[float, float], *parents: Array) -> Array:
         first, second = parents
-        along = jax.lax.optimization_barrier(normal_at(seeds, jnp.array([[first.shape[1]]])))
+        along = normal_at(seeds, jnp.array([[first.shape[1]]]))
         return _with_noise(seeds, bounds, first + self.line_sigma * along * (second - first), self.iso_sigma)
 
 

@@ -60,7 +60,8 @@ class Run:
         empty = jax.jit(lambda seed: algo.empty(_key(seed, 0))).lower(self._seed).compile()
         # The task compiles apart, so that the yardstick and other presets use the same program.
         self._evaluator = BatchEvaluator(algo.task, algo.batch_size)
-        self._ask = jax.jit(self._keyed_ask).lower(empty.out_info, self._seed, np.uint32(0)).compile()
+        ask = jax.jit(self._keyed_ask, compiler_options=compiler_options())
+        self._ask = ask.lower(empty.out_info, self._seed, np.uint32(0)).compile()
         offspring, _, key = self._ask.out_info
         tell = jax.jit(self._measured_tell, donate_argnums=0, compiler_options=compiler_options())
         outcome = offspring, self._evaluator.compiled.out_info

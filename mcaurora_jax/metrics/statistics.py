@@ -50,7 +50,10 @@ def redundancy(fitness: Array, solutions: Array, containers: Array) -> Array:
     Equal `solutions [cells]` mark the same solution. `containers [cells]` numbers the containers from 0.
     """
     _check_rows(fitness, containers=containers)
-    _, repeated = _copies(fitness, solutions)
+    return _mean_share(fitness, _copies(fitness, solutions)[1], containers)
+
+
+def _mean_share(fitness: Array, repeated: Array, containers: Array) -> Array:
     elites, copies = (
         jnp.bincount(containers, cells.astype(jnp.int32), length=len(fitness))
         for cells in (_filled(fitness), repeated)
@@ -77,8 +80,9 @@ def descriptor_correlation(fitness: Array, descriptors: Array) -> Array:
 
 def measure(algo: MCAurora, state: State) -> Statistics:
     """All seven metrics for the containers of a search."""
-    fitness, solutions = state.elites.fitness, state.elites.row
-    unique = unique_fitness(fitness, solutions)
+    fitness = state.elites.fitness
+    first, repeated = _copies_of_rows(fitness, state.elites.row, algo.depot_size)
+    unique = jnp.where(first, fitness, -jnp.inf)
     return Statistics(
         qd_score=qd_score(fitness, algo.task.fitness_range),
         unique_qd_score=qd_score(unique, algo.task.fitness_range),
@@ -86,7 +90,7 @@ def measure(algo: MCAurora, state: State) -> Statistics:
         unique_coverage=coverage(unique),
         best_fitness=fitness.max(),
         descriptor_correlation=descriptor_correlation(unique, _all_axes(algo, state)),
-        redundancy=redundancy(fitness, solutions, jnp.asarray(algo.containers.owners)),
+        redundancy=_mean_share(fitness, repeated, jnp.asarray(algo.containers.owners)),
     )
 
 
@@ -99,15 +103,21 @@ def _all_axes(algo: MCAurora, state: State) -> Array:
 
 
 def _copies(fitness: Array, solutions: Array) -> tuple[Array, Array]:
-    """For each cell, whether it is the first that holds its solution, and whether another holds it too."""
     _check_rows(fitness, solutions=solutions)
-    filled = _filled(fitness)
-    order = jnp.lexsort((jnp.asarray(solutions), ~filled))
-    as_previous = (jnp.diff(jnp.asarray(solutions)[order]) == 0) & filled[order][1:]
-    follows, precedes = (
-        jnp.zeros_like(filled).at[cells].set(as_previous) for cells in (order[1:], order[:-1])
-    )
-    return filled & ~follows, follows | precedes
+    _, rows = jnp.unique(jnp.asarray(solutions), return_inverse=True, size=len(fitness))
+    return _copies_of_rows(fitness, rows, len(fitness))
+
+
+def _copies_of_rows(fitness: Array, rows: Array, size: int) -> tuple[Array, Array]:
+    """For each cell, whether it is the first that holds its row, and whether another holds it too.
+
+    The rows are below `size`. That spares a sort, which would take longer than a cheap task's generation.
+    """
+    filled, cells = _filled(fitness), jnp.arange(len(fitness))
+    rows = jnp.where(filled, rows, size)
+    first = filled & (jnp.full(size, len(cells)).at[rows].min(cells, mode="drop")[rows] == cells)
+    again = jnp.zeros(size, bool).at[jnp.where(first, size, rows)].set(True, mode="drop")
+    return first, filled & again[rows]
 
 
 def _filled(fitness: Array) -> Array:
