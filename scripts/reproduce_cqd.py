@@ -74,11 +74,8 @@ def unfrozen_normal(**parameters):
     return SimpleNamespace(cdf=partial(norm.cdf, **parameters), pdf=partial(norm.pdf, **parameters))
 
 
-def bop_elites(runs, budget=700, first=60):
-    """pyribs' emitter, with ten first points for each gene. It adds to the runs that are kept already.
-
-    It proposes one point at a time, since the searches that fill a batch climb the same acquisition function.
-    """
+def bop_elites(runs, budget=700, first=60, batch=10):
+    """pyribs' emitter, with ten first points for each gene. It adds to the runs that are kept already."""
     from ribs.archives import GridArchive
     from ribs.emitters import BayesianOptimizationEmitter
     from ribs.schedulers import BayesianOptimizationScheduler
@@ -87,7 +84,7 @@ def bop_elites(runs, budget=700, first=60):
     by_weight, hypervolume = list(kept["by_weight"]), list(kept["hypervolume"])
     for seed in range(len(hypervolume), runs):
         archive = GridArchive(solution_dim=6, dims=GRID, ranges=TASK.feature_ranges, seed=seed)
-        options = {"num_initial_samples": first, "batch_size": 1, "search_nrestarts": 1}
+        options = {"num_initial_samples": first, "batch_size": batch, "search_nrestarts": batch}
         emitter = BayesianOptimizationEmitter(archive, bounds=[(0, 1)] * 6, seed=seed, **options)
         scheduler = BayesianOptimizationScheduler(archive, [emitter])
         while emitter.num_evals < budget:

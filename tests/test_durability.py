@@ -14,16 +14,8 @@ import pytest
 KILLS = int(os.environ.get("KILLS", 3))
 RUN = [
     *("--task", "arm", "--descriptors", "autoencoders", "--grids", "12x12", "12x12", "--period", "60"),
-    *(
-        "--batch-size",
-        "40",
-        "--initial-population",
-        "80",
-        "--depot-size",
-        "400",
-        "--strategy-population",
-        "20",
-    ),
+    *("--batch-size", "40", "--initial-population", "80"),
+    *("--depot-size", "400", "--strategy-population", "20"),
     *("--training-batch-size", "64", "--evaluations", str(1200 + 200 * KILLS), "--epochs", "300"),
 ]
 
@@ -65,7 +57,7 @@ def test_a_run_that_is_killed_again_and_again_ends_like_one_that_is_not(start, t
     assert start("run", "--out", whole, *RUN).wait() == 0
     trainings = np.flatnonzero(np.genfromtxt(whole / "metrics.csv", delimiter=",", names=True)["retrained"])
     assert len(trainings) > 3
-    goals = np.sort(random.integers(1, trainings[-2], KILLS))
+    goals = np.sort(random.integers(1, generations(whole) // 2, KILLS))
     aside, caught = killed / "checkpoint.npz.partial", []
 
     command = "run", "--out", killed, *RUN, "--checkpoint-seconds", "0"
@@ -73,7 +65,7 @@ def test_a_run_that_is_killed_again_and_again_ends_like_one_that_is_not(start, t
         stale = killed.exists() and (killed / "metrics.csv").stat().st_mtime_ns
         process, command = start(*command), ("resume", killed)
         if moment == "training":
-            goal = trainings[trainings >= max(goal, generations(killed))][0]
+            goal = min(trainings[trainings >= max(goal, generations(killed))], default=goal)
         wait_until(lambda goal=goal: generations(killed) >= goal, process)
         wait_until(lambda stale=stale: (killed / "metrics.csv").stat().st_mtime_ns != stale, process)
         wait_until(lambda goal=goal: generations(killed) >= goal, process)
