@@ -55,8 +55,8 @@ def fill(page, name, header, rows):
     lines.insert(1, "|---" * len(header) + "|")
     path = DOCS / page
     text, found = re.subn(
-        rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)",
-        lambda _: "\n".join(lines) + "\n",
+        rf"(<!-- {name} -->\n).*?(?=<!-- end -->)",
+        lambda match: match[1] + "\n".join(lines) + "\n",
         path.read_text(encoding="utf-8"),
         flags=re.DOTALL,
     )
