@@ -1,9 +1,34 @@
-"""Fixtures for the tests of the report's page."""
+"""Fixtures for the tests that start processes, and for those of the report's page."""
 
+import os
 import shutil
+import subprocess
+import sys
 
 import pytest
 from playwright.sync_api import sync_playwright
+
+
+@pytest.fixture(scope="module")
+def python(tmp_path_factory):
+    """Starts processes that share a compilation cache, and kills those that outlive the module."""
+    cache, started = tmp_path_factory.mktemp("cache"), []
+
+    def start(devices, *arguments, **variables):
+        variables |= {
+            "JAX_PLATFORMS": "cpu",
+            "JAX_NUM_CPU_DEVICES": str(devices),
+            "XDG_CACHE_HOME": str(cache),
+        }
+        command = [sys.executable, *arguments]
+        started.append(
+            subprocess.Popen(command, env=os.environ | variables, stdout=subprocess.PIPE, text=True)
+        )
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
 
 
 @pytest.fixture

@@ -18,24 +18,9 @@ LONG_RUN = [*SMALL_RUN, "--evaluations", "5000", "--checkpoint-seconds", "0"]
 
 
 @pytest.fixture(scope="module")
-def start(tmp_path_factory):
-    cache, started = tmp_path_factory.mktemp("cache"), []
-
-    def start(devices, *arguments, **variables):
-        variables |= {
-            "JAX_PLATFORMS": "cpu",
-            "JAX_NUM_CPU_DEVICES": str(devices),
-            "XDG_CACHE_HOME": str(cache),
-        }
-        command = [sys.executable, Path(__file__).with_name("toy.py"), *arguments]
-        started.append(
-            subprocess.Popen(command, env=os.environ | variables, stdout=subprocess.PIPE, text=True)
-        )
-        return started[-1]
-
-    yield start
-    for process in started:
-        process.kill()
+def start(python):
+    toy = Path(__file__).with_name("toy.py")
+    return lambda devices, *arguments, **variables: python(devices, toy, *arguments, **variables)
 
 
 def start_pair(start, *arguments):

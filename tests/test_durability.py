@@ -3,9 +3,8 @@
 import itertools
 import os
 import signal
-import subprocess
-import sys
 import time
+from functools import partial
 
 import chex
 import numpy as np
@@ -21,20 +20,8 @@ RUN = [
 
 
 @pytest.fixture(scope="module")
-def start(tmp_path_factory):
-    variables = {"JAX_NUM_CPU_DEVICES": "1", "XDG_CACHE_HOME": str(tmp_path_factory.mktemp("cache"))}
-    started = []
-
-    def start(*arguments):
-        command = [sys.executable, "-m", "mcaurora_jax", *arguments]
-        started.append(
-            subprocess.Popen(command, env=os.environ | variables, stdout=subprocess.PIPE, text=True)
-        )
-        return started[-1]
-
-    yield start
-    for process in started:
-        process.kill()
+def start(python):
+    return partial(python, 1, "-m", "mcaurora_jax")
 
 
 def wait_until(condition, process):
